@@ -1,0 +1,1 @@
+"""DataFrames to arrays. Nothing in this package imports TensorFlow."""

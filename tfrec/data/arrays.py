@@ -1,0 +1,54 @@
+"""Array helpers for rows that are grouped by user."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+
+def group_offsets(groups: np.ndarray, size: int) -> np.ndarray:
+    """Where each of `size` groups starts once the rows are sorted by group, and where the last ends."""
+    return np.concatenate([[0], np.cumsum(np.bincount(groups, minlength=size))])
+
+
+def places(lengths: np.ndarray) -> np.ndarray:
+    """0, 1, 2, ... within each of the consecutive groups that have these lengths."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges `start:start + length`, joined end to end."""
+    return np.repeat(starts, lengths) + places(lengths)
+
+
+def pad_rows(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """One row for each slice of `values`, filled with zeros on the right and at least one wide."""
+    padded = np.zeros((len(starts), lengths.max(initial=1)), values.dtype)
+    padded[np.arange(padded.shape[1]) < lengths[:, None]] = values[ranges(starts, lengths)]
+    return padded
+
+
+def cut_runs(offsets: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Cuts each group into near-equal runs of at most `longest` rows: (group, start, length)."""
+    sizes = np.diff(offsets)
+    n_runs = -(-sizes // longest)
+    group = np.repeat(np.arange(len(sizes)), n_runs)
+    place, size, count = places(n_runs), sizes[group], n_runs[group]
+    first, last = place * size // count, (place + 1) * size // count
+    return group, offsets[group] + first, last - first
+
+
+def batches_by_length(lengths: np.ndarray, max_rows: int, max_cells: int) -> Iterator[np.ndarray]:
+    """Yields positions in batches of like length, so that padding a batch takes bounded memory."""
+    order = np.argsort(lengths, kind="stable")
+    start = 0
+    while start < len(order):
+        batch = order[start : start + max_rows]
+        cells = lengths[batch] * np.arange(1, len(batch) + 1)
+        size = max(1, int(np.searchsorted(cells, max_cells, side="right")))
+        yield batch[:size]
+        start += size
+
+
+def pair_keys(users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """One integer for each (user, item) pair of indices, which sorts by user and then by item."""
+    return (users.astype(np.int64) << 32) | items

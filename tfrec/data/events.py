@@ -1,0 +1,159 @@
+"""Events as arrays, and the one rule for what is positive and what is seen."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from tfrec.data.arrays import pair_keys
+from tfrec.data.columns import FEEDBACK, Columns, get_column, refuse_cells, to_numbers
+from tfrec.data.feedback import feedback_times
+from tfrec.data.fields import resized
+from tfrec.data.times import to_seconds
+
+# What an event says about its item, and the value that each takes where the data has no such column.
+SIGNALS = {"rating": np.nan, "weight": 1.0, "click": 1.0, "like": 0.0, "dislike": 0.0}
+
+
+def is_seen(signals: Mapping[str, Any]) -> Any:
+    """Any event but an unclicked impression. Takes arrays or tensors."""
+    return signals["click"] > 0
+
+
+def is_positive(signals: Mapping[str, Any], min_rating: float) -> Any:
+    """Any event that is not rated low, left unclicked or disliked. Takes arrays or tensors."""
+    rating = signals["rating"]
+    # Not `~(rating < min_rating)`: TensorFlow rewrites that as `>=`, which is false for no rating.
+    good_enough = (rating >= min_rating) | (rating != rating)
+    return is_seen(signals) & good_enough & (signals["dislike"] <= 0)
+
+
+def parse_columns(frame: pd.DataFrame, columns: Columns) -> dict[str, np.ndarray]:
+    """Reads and checks those of the columns beside user and item that the frame has, by role."""
+    given = {
+        role: get_column(frame, name, "events")
+        for role, name in columns.by_role().items()
+        if name in frame.columns
+    }
+    parsed = {}
+    if "time" in given:
+        parsed["time"] = to_seconds(given["time"])
+        refuse_cells(given["time"], np.isnan(parsed["time"]), "has a missing time")
+    for role in ("rating", "weight"):
+        if role in given:
+            numbers = to_numbers(given[role])
+            refuse_cells(given[role], np.abs(numbers) > 1e18, "has a number that is too large")
+            parsed[role] = numbers.astype(np.float32)
+    if "weight" in given:
+        refuse_cells(given["weight"], ~(parsed["weight"] >= 0), "must hold numbers of 0 or more")
+    for role in FEEDBACK:
+        if role in given:
+            parsed[role] = feedback_times(given[role], parsed.get("time"))
+    return parsed
+
+
+@dataclass(frozen=True)
+class Events:
+    """Events by index.
+
+    Attributes:
+        user: The user's index in each event.
+        item: The item's index.
+        columns: By role, the other columns that the data has. Feedback is its time, or NaN.
+        context: The event's own features.
+        trained: Whether a model has been fitted to the event.
+    """
+
+    user: np.ndarray
+    item: np.ndarray
+    columns: dict[str, np.ndarray]
+    context: sparse.csr_array
+    trained: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    def take(self, rows: np.ndarray) -> "Events":
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        columns = {role: values[rows] for role, values in self.columns.items()}
+        return Events(
+            self.user[rows], self.item[rows], columns, self.context[rows], self.trained[rows]
+        )
+
+    def signals(self) -> dict[str, np.ndarray]:
+        """Every one of `SIGNALS` as floats, with feedback as 0 or 1."""
+        signals = {}
+        for role, default in SIGNALS.items():
+            values = self.columns.get(role)
+            if values is None:
+                values = np.broadcast_to(np.float32(default), len(self))
+            elif role in FEEDBACK:
+                values = (~np.isnan(values)).astype(np.float32)
+            signals[role] = values
+        return signals
+
+    def in_order(self) -> np.ndarray:
+        """The rows by user and then time. Ties go by item, so that row order changes nothing."""
+        if "time" not in self.columns:
+            return np.argsort(self.user, kind="stable")
+        return np.lexsort((self.item, self.columns["time"], self.user))
+
+    def pairs(self) -> "Events":
+        """The latest event of each seen (user, item) pair, with the pair's total weight.
+
+        They come by user, oldest first.
+        """
+        signals = self.signals()
+        order = self.in_order()
+        order = order[is_seen(signals)[order]]
+        pair, distinct = pd.factorize(pair_keys(self.user[order], self.item[order]))
+        last = np.zeros(len(distinct), np.int64)
+        np.maximum.at(last, pair, np.arange(len(pair)))
+        last.sort()
+        weight = np.bincount(pair, signals["weight"][order])[pair[last]].astype(np.float32)
+        latest = self.take(order[last])
+        return replace(latest, columns=latest.columns | {"weight": weight})
+
+    def merge(self, more: "Events") -> tuple["Events", np.ndarray]:
+        """These events and more, and where each row of `more` ended up.
+
+        An event that is already here is replaced, so it counts once and late feedback is kept.
+        """
+        if not len(self):
+            return more, np.arange(len(more))
+        candidates = np.flatnonzero(np.isin(self._hashes(), more._hashes()))
+        known, given = self.take(candidates)._identities(), more._identities()
+        twin = known.get_indexer(given)
+        held = twin >= 0
+        position = len(self) + np.cumsum(~held) - 1
+        position[held] = candidates[twin[held]]
+        source = np.arange(len(self) + (~held).sum())
+        source[position] = len(self) + np.arange(len(more))
+
+        trained = held.copy()
+        trained[held] = self.trained[position[held]]
+        for role, values in more.columns.items():
+            old, new = self.columns[role][position[held]], values[held]
+            trained[held] &= (old == new) | (np.isnan(old) & np.isnan(new))
+        context = resized(self.context, len(self), more.context.shape[1])
+        both = Events(
+            np.concatenate([self.user, more.user]),
+            np.concatenate([self.item, more.item]),
+            {role: np.concatenate([x, more.columns[role]]) for role, x in self.columns.items()},
+            sparse.vstack([context, more.context], format="csr"),
+            np.concatenate([self.trained, trained]),
+        )
+        return both.take(source), position
+
+    def _hashes(self) -> np.ndarray:
+        # Without times, only its values tell a new event from one that is sent again.
+        roles = ["time"] if "time" in self.columns else sorted(self.columns)
+        keys = {"pair": pair_keys(self.user, self.item)} | {r: self.columns[r] for r in roles}
+        return pd.util.hash_pandas_object(pd.DataFrame(keys), index=False).to_numpy()
+
+    def _identities(self) -> pd.MultiIndex:
+        hashes = pd.Series(self._hashes())
+        return pd.MultiIndex.from_arrays([hashes, hashes.groupby(hashes).cumcount()])

@@ -1,0 +1,71 @@
+"""`EncodedData` on disk: one JSON file and one of arrays. Nothing is pickled."""
+
+import json
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from tfrec.data.columns import Columns
+from tfrec.data.encoded import EncodedData, Scale
+from tfrec.data.entities import Entities
+from tfrec.data.events import Events
+from tfrec.data.features import KINDS, Fitted
+from tfrec.data.fields import Field, Fields
+from tfrec.data.graph import Graph
+from tfrec.data.ids import Vocabulary, is_text
+
+# These classes' names and fields are the file format: changing one needs a migration.
+_RECORDS = (Columns, EncodedData, Entities, Events, Field, Fields, Fitted, Graph, Scale, Vocabulary)
+_CLASSES: dict[str, Any] = {record.__name__: record for record in _RECORDS} | KINDS
+
+
+def save_data(data: EncodedData, folder: Path) -> None:
+    arrays: dict[str, Any] = {}
+    (folder / "data.json").write_text(json.dumps(_pack(data, arrays)), encoding="utf-8")
+    np.savez(folder / "data.npz", **arrays)
+
+
+def load_data(folder: Path) -> EncodedData:
+    with np.load(folder / "data.npz", allow_pickle=False) as arrays:
+        return _unpack(json.loads((folder / "data.json").read_text(encoding="utf-8")), arrays)
+
+
+def _pack(value: Any, arrays: dict[str, Any]) -> Any:
+    def each(mapping: dict[str, Any]) -> dict[str, Any]:
+        return {key: _pack(item, arrays) for key, item in mapping.items()}
+
+    if is_dataclass(value):
+        return [type(value).__name__, each({f.name: getattr(value, f.name) for f in fields(value)})]
+    if isinstance(value, np.ndarray):
+        arrays[name := str(len(arrays))] = value
+        return ["array", name]
+    if isinstance(value, pd.Index):
+        return ["texts", value.tolist()] if is_text(value) else ["ids", _pack(value.values, arrays)]
+    if isinstance(value, sparse.csr_array):
+        shape = tuple(map(int, value.shape))
+        return ["sparse", _pack(((value.data, value.indices, value.indptr), shape), arrays)]
+    if isinstance(value, tuple):
+        return ["tuple", [_pack(item, arrays) for item in value]]
+    return ["dict", each(value)] if isinstance(value, dict) else value
+
+
+def _unpack(packed: Any, arrays: Any) -> Any:
+    if not isinstance(packed, list):
+        return packed
+    kind, content = packed
+    if kind == "array":
+        return arrays[content]
+    if kind == "texts":
+        return pd.Index(content, dtype="str")
+    if kind == "ids":
+        return pd.Index(_unpack(content, arrays))
+    if kind == "sparse":
+        return sparse.csr_array(*_unpack(content, arrays))
+    if kind == "tuple":
+        return tuple(_unpack(item, arrays) for item in content)
+    mapping = {key: _unpack(item, arrays) for key, item in content.items()}
+    return mapping if kind == "dict" else _CLASSES[kind](**mapping)

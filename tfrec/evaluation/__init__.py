@@ -1,0 +1,6 @@
+"""Metrics, cross-validation and comparisons of models."""
+
+from tfrec.evaluation.cross_validation import cross_validate
+from tfrec.evaluation.evaluate import evaluate
+
+__all__ = ["cross_validate", "evaluate"]

@@ -1,0 +1,10 @@
+"""The models, and the base class for your own."""
+
+from tfrec.models.afm import AFM
+from tfrec.models.base import Recommender
+from tfrec.models.cdl import CDL
+from tfrec.models.dumn import DUMN
+from tfrec.models.ktgan import KTGAN
+from tfrec.models.popularity import Popularity
+
+__all__ = ["AFM", "CDL", "DUMN", "KTGAN", "Popularity", "Recommender"]

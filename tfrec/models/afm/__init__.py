@@ -1,0 +1,3 @@
+from tfrec.models.afm.model import AFM
+
+__all__ = ["AFM"]

@@ -1,0 +1,33 @@
+"""Who chose each item, as a short vector. What people choose to rate says much about ratings."""
+
+import numpy as np
+from scipy import linalg, sparse
+from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
+
+from tfrec.data.encoded import EncodedData
+
+RANK = 32
+
+
+def popularity(data: EncodedData) -> np.ndarray:
+    """The centred log count of each item's users. An item with none is taken to be average."""
+    counts = np.bincount(data.pairs.item, minlength=len(data.items))
+    logs = np.log1p(counts)
+    return np.where(counts > 0, logs - logs.sum() / max(1, np.count_nonzero(counts)), 0)[:, None]
+
+
+def audiences(data: EncodedData, previous: np.ndarray, seed: int) -> np.ndarray:
+    """Sums of users' directions in an SVD of who rated what, turned to match the `previous` ones."""
+    users, items = data.pairs.user, data.pairs.item
+    shape = (len(data.users), len(data.items))
+    by_user, by_item = (np.bincount(x)[x].astype(np.float32) ** -0.5 for x in (users, items))
+    rated = sparse.csr_array((by_user * by_item, (users, items)), shape=shape)
+    # The first singular vector only repeats how active each user is.
+    directions = randomized_svd(rated, min(RANK + 1, *shape), n_iter=8, random_state=seed)[0][:, 1:]
+    directions = normalize(np.pad(directions, [(0, 0), (0, RANK - directions.shape[1])]))
+    vectors = sparse.csr_array((by_item, (items, users)), shape=shape[::-1]) @ directions
+    vectors /= max(np.sqrt(np.square(vectors).sum() / max(1, vectors.any(1).sum())), 1e-9)
+    return (
+        vectors @ linalg.orthogonal_procrustes(vectors, previous)[0] if previous.any() else vectors
+    )

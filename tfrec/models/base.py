@@ -1,0 +1,385 @@
+"""`Recommender`: the verbs that every model has, and the interface that it implements for them."""
+
+import inspect
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import keras
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+from scipy import sparse
+
+from tfrec.data.arrays import places
+from tfrec.data.atomic import replacing
+from tfrec.data.dataset import Dataset
+from tfrec.data.encoded import EncodedData
+from tfrec.data.events import Events
+from tfrec.data.schema import Schema
+from tfrec.data.storage import load_data, save_data
+from tfrec.models import fitting, updating
+from tfrec.models.saving import FORMAT_VERSION, check_format
+from tfrec.ranking import explanations, verbs
+from tfrec.ranking.interface import Encoded, Items
+from tfrec.ranking.query import WINDOW, Query
+from tfrec.ranking.scorer import Scorer
+from tfrec.training.batches import Batches
+from tfrec.training.callbacks import check_finite
+from tfrec.training.trainer import Trainer
+
+# Users pass a Dataset. `extend` passes encoded data, and loading passes the schema alone.
+Source = Dataset | EncodedData | Schema
+EVERY_KIND = ("Category", "Number", "Text", "Vector")
+
+
+class Recommender(Trainer):
+    """The base of all models: a functional Keras model that holds its training events.
+
+    A subclass calls `self.hold(data)`, builds its graph, and passes `inputs` (a dict) and
+    `outputs` to this constructor. It then defines `batches`, `loss_terms`, `item_tables` and
+    `encode_users`. Its constructor's arguments after `data` are saved for it.
+    """
+
+    #: The kinds of feature that the model can use, by where they are given.
+    uses: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    #: Whether a score is `encode_users()["vector"]` times the item table "vector".
+    dot_product = True
+    #: What `predict` gives: "score", "rating" or "click".
+    predicts = "score"
+    #: Whether `fit` works under a `tf.distribute` strategy with several replicas.
+    distributes = True
+    data: EncodedData
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        model = super().__new__(cls)
+        if args or kwargs:
+            bound = inspect.signature(cls.__init__).bind(model, *args, **kwargs)
+            bound.apply_defaults()
+            object.__setattr__(model, "_state", _State(dict(list(bound.arguments.items())[2:])))
+        return model
+
+    def hold(self, data: Source) -> Schema:
+        """Encodes and keeps the training data, and returns the sizes to build layers with."""
+        if not self.distributes and tf.distribute.get_strategy().num_replicas_in_sync > 1:
+            raise NotImplementedError(
+                f"{type(self).__name__} trains on one device. Build it outside the strategy's scope."
+            )
+        if isinstance(data, Dataset):
+            self._warn_of_unused(data)
+            data = EncodedData.of(data)
+        if isinstance(data, EncodedData):
+            self.data, data = data, data.schema
+        if not isinstance(data, Schema):
+            raise TypeError(
+                f"{type(self).__name__} takes a tfrec.Dataset. Received: {type(data).__name__}"
+            )
+        self.schema = data
+        return data
+
+    def can_use(self, where: str, name: str, kind: str) -> bool:
+        return kind in self.uses.get(where, ())
+
+    def _warn_of_unused(self, data: Dataset) -> None:
+        given = {"item": data.item_features, "user": data.user_features, "context": data.context}
+        unused = [
+            f"the {where} feature {name!r} ({type(feature).__name__})"
+            for where, features in given.items()
+            for name, feature in features.items()
+            if not self.can_use(where, name, type(feature).__name__)
+        ]
+        if data.graph is not None and "graph" not in self.uses:
+            unused.append("the graph")
+        if unused:
+            warnings.warn(f"{type(self).__name__} can't use {', '.join(unused)}.", stacklevel=4)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The constructor's arguments, but for the data."""
+        return dict(self._state.arguments)
+
+    @property
+    def seed(self) -> int:
+        return self._state.arguments.get("seed") or 0
+
+    def __repr__(self) -> str:
+        state = "fitted" if self.data.events.trained.any() else "not fitted"
+        sizes = (len(self.data.users) - 1, len(self.data.items) - 1, len(self.data.events))
+        settings = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
+        return "{}({})\n  {:,} users, {:,} items, {:,} events, {}".format(
+            type(self).__name__, settings, *sizes, state
+        )
+
+    __str__ = __repr__
+
+    # Verbs
+
+    def fit(
+        self,
+        x: Dataset | tf.data.Dataset | None = None,
+        *,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        callbacks: list[keras.callbacks.Callback] | None = None,
+        validation_data: Dataset | tf.data.Dataset | None = None,
+        checkpoint: str | Path | None = None,
+        **kwargs: Any,
+    ) -> keras.callbacks.History:
+        """Trains with Keras's `fit`.
+
+        Args:
+            x: The events to train on; by default, all that the model holds.
+            epochs: By default, a number that suits the size of the data. It is smaller for a
+                model that was trained before.
+            batch_size: About how many events go in a batch.
+            callbacks: Keras callbacks.
+            validation_data: Events whose loss is logged after each epoch.
+            checkpoint: A folder for a backup after each epoch. An interrupted run resumes from it.
+            **kwargs: Further arguments of Keras's `fit`, such as `verbose`.
+        """
+        return fitting.fit(
+            self, x, epochs, batch_size, callbacks, validation_data, checkpoint, kwargs
+        )
+
+    def evaluate(self, x: Any = None, batch_size: int | None = None, **kwargs: Any) -> Any:
+        """Keras's `evaluate`: the loss and the compiled metrics. See also `tfrec.evaluate`."""
+        if not kwargs.get("_use_cached_eval_dataset"):
+            x, steps = fitting.held_out(self, x, batch_size)
+            kwargs.setdefault("steps", steps)
+        return super().evaluate(x, **kwargs)
+
+    def to_tf_dataset(self, data: Dataset, batch_size: int | None = None) -> tf.data.Dataset:
+        """One epoch of the batches that `fit` consumes."""
+        return fitting.batches_of(self, data, batch_size, training=True).as_dataset(self.seed)
+
+    def predict(
+        self, x: pd.DataFrame | Dataset, batch_size: Any = None, verbose: Any = 0
+    ) -> np.ndarray:
+        """A rating, a click probability or a score for each (user, item) row, in row order."""
+        return verbs.predict(self.scorer(), self.frame_of(x))
+
+    def frame_of(self, x: pd.DataFrame | Dataset) -> pd.DataFrame:
+        """The rows under the model's own column names."""
+        if not isinstance(x, Dataset):
+            return x
+        names = self.data.columns.by_role()
+        given = {names[r]: x.interactions[c] for r, c in x.columns.by_role().items() if r in names}
+        return x.interactions.assign(**{n: c for n, c in given.items() if n != c.name})
+
+    def recommend(
+        self,
+        users: Any,
+        k: int = 10,
+        exclude_seen: bool = True,
+        candidates: Any = None,
+        exclude: Any = None,
+        history: Any = None,
+    ) -> pd.DataFrame:
+        """Each user's exact top `k`: the user column, the item column, `score` and `rank`.
+
+        Args:
+            users: Ids, or a DataFrame of the user column with any context or user features.
+            k: The most items for each user.
+            exclude_seen: Whether to leave out what the user has seen, in training or `history`.
+            candidates: The only items to choose from: a list for everyone, or a DataFrame of pairs.
+            exclude: Items to leave out, in the same forms.
+            history: Events that the model has not seen, under the training column names, or a
+                list of items that everyone asked about has just chosen.
+        """
+        return verbs.recommend(self.scorer(), users, k, exclude_seen, candidates, exclude, history)
+
+    def similar_items(
+        self, items: Any, k: int = 10, candidates: Any = None, exclude: Any = None
+    ) -> pd.DataFrame:
+        """Each item's nearest others by cosine: the item column, `similar`, `score` and `rank`.
+
+        `candidates` and `exclude` are lists, or DataFrames of the item column and `similar`.
+        """
+        return verbs.similar_items(self.scorer(), items, k, candidates, exclude)
+
+    def explain(self, user: Any, item: Any, history: Any = None) -> pd.DataFrame:
+        """The parts that add up to the pair's score, largest first: `part`, `contribution`, ..."""
+        split, index = explanations.split_one(self.scorer(), user, item, history)
+        return explanations.largest_first(self.describe_parts(split, index))
+
+    def reason(self, user: Any, item: Any, history: Any = None) -> str:
+        """One readable line on why the item suits the user."""
+        return explanations.reason(self.explain(user, item, history), self.phrase)
+
+    def extend(self, more_data: Dataset | pd.DataFrame) -> Self:
+        """A new model that also knows these events, users and items. Follow it with `fit()`."""
+        return updating.extend(self, more_data)
+
+    def forget(self, users: Any) -> Self:
+        """A new model without these users' ids, vectors and events."""
+        return updating.forget(self, users)
+
+    # What a model defines for training
+
+    def batches(
+        self, data: EncodedData, chosen: np.ndarray, batch_size: int | None, training: bool
+    ) -> Batches:
+        """Batches for the `chosen` rows of `data.events`. Outside training, the rest are history."""
+        raise NotImplementedError(f"{type(self).__name__} must define batches.")
+
+    def default_epochs(self, steps: int, updating: bool) -> int:
+        return 3 if updating else 20
+
+    def rows_to_update(self, chosen: np.ndarray) -> np.ndarray:
+        """The rows that a trained model's default `fit` goes over."""
+        return chosen
+
+    def before_fit(self, updating: bool) -> None:
+        """Sets the weights that come from the data and not from gradients."""
+
+    def fit_callbacks(
+        self, batches: Batches | None, updating: bool
+    ) -> list[keras.callbacks.Callback]:
+        return []
+
+    def user_weights(self) -> list[keras.Variable]:
+        """The weights with a row for each user, which `forget` must shorten."""
+        return []
+
+    def after_extend(self, old: Self) -> None:
+        """Fills in the rows of new items, after the old model's weights have been copied."""
+
+    # What a model defines for serving
+
+    def item_tables(self) -> dict[str, np.ndarray]:
+        """Arrays with a row per item index. `similar_items` compares "similar", or else "vector"."""
+        raise NotImplementedError(f"{type(self).__name__} must define item_tables.")
+
+    def user_tables(self, users: np.ndarray, features: sparse.csr_array) -> dict[str, np.ndarray]:
+        """Arrays with a row for each of these user indices, which become `query.user`."""
+        return {}
+
+    def held_history(self) -> tuple[Events, dict[str, np.ndarray]]:
+        """The events (by user, oldest first) and their signals that become `query.stored`."""
+        pairs = self.data.pairs
+        counts = np.bincount(pairs.user)
+        if counts.max(initial=0) > WINDOW:
+            pairs = pairs.take(places(counts) >= counts[pairs.user] - WINDOW)
+        signals = {role: x for role, x in pairs.signals().items() if role in pairs.columns}
+        return pairs, signals | {"unfitted": (~pairs.trained).astype(np.float32)}
+
+    def encode_users(self, query: Query, items: Items) -> Encoded:
+        """Whatever the model needs to score items for these users."""
+        raise NotImplementedError(f"{type(self).__name__} must define encode_users.")
+
+    def score_items(self, encoded: Encoded, items: Items, candidates: tf.Tensor) -> tf.Tensor:
+        """The [users, n] scores of `candidates`, which is [users, n] or [1, n]."""
+        return tf.reduce_sum(
+            items["vector"].rows(candidates) * tf.expand_dims(encoded["vector"], 1), 2
+        )
+
+    def predict_items(self, encoded: Encoded, items: Items, candidates: tf.Tensor) -> tf.Tensor:
+        return self.score_items(encoded, items, candidates)
+
+    def part_names(self) -> list[str]:
+        return [explanations.BASELINE]
+
+    def split_score(self, encoded: Encoded, items: Items, item: tf.Tensor) -> dict[str, tf.Tensor]:
+        """ "parts", [users, part names], and optionally "history_items" with "history_parts"."""
+        return {"parts": self.score_items(encoded, items, tf.expand_dims(item, 1))}
+
+    def describe_parts(self, split: dict[str, np.ndarray], item: int) -> pd.DataFrame:
+        return explanations.parts_frame(split, self.part_names(), self.data.items.vocabulary)
+
+    def phrase(self, parts: pd.DataFrame) -> str:
+        """A sentence on the positive personal parts of an explanation, which come largest first."""
+        if parts["part"].iloc[0] != explanations.HISTORY:
+            return f"Mostly because of {parts['part'].iloc[0]}."
+        values = parts["value"][parts["part"] == explanations.HISTORY]
+        return f"Because you chose {' and '.join(map(str, values[:2]))}."
+
+    # Serving state
+
+    def make_scorer(self, **options: Any) -> Scorer:
+        check_finite(self)
+        return Scorer(self, **options)
+
+    def scorer(self) -> Scorer:
+        """The frozen tables that the verbs use, brought up to date."""
+        state = self._state
+        if state.scorer is None:
+            state.scorer = self.make_scorer()
+        elif state.stale:
+            check_finite(self)
+            state.scorer.refresh()
+        state.stale = False
+        return state.scorer
+
+    def weights_changed(self) -> None:
+        """Call this after assigning to a weight directly, so that the verbs read it again."""
+        self._state.stale = True
+
+    def data_changed(self) -> None:
+        self._state.scorer = None
+        self.data.__dict__.pop("pairs", None)
+
+    def set_weights(self, weights: list[np.ndarray]) -> None:
+        super().set_weights(weights)
+        self.weights_changed()
+
+    def load_weights(self, *args: Any, **kwargs: Any) -> None:
+        self.build_optimizer()
+        super().load_weights(*args, **kwargs)
+        self.weights_changed()
+
+    # Saving
+
+    def save(self, filepath: str | Path, overwrite: bool = True, **kwargs: Any) -> None:
+        """Writes a `.keras` file, which holds the training events. A failure leaves the old file."""
+        if Path(filepath).suffix != ".keras":
+            raise ValueError(f"The file's name must end in .keras. Received: {filepath}")
+        if not overwrite and Path(filepath).exists():
+            raise FileExistsError(f"{filepath} exists, and overwrite is False.")
+        self.build_optimizer()
+        with replacing(filepath) as draft:
+            super().save(draft, **kwargs)
+
+    def export(self, filepath: str | Path, format: str = "tf_saved_model", **kwargs: Any) -> None:
+        """Keras's `export`: a SavedModel in this very folder, or a "litert" file, with raw ids."""
+        from tfrec.export import (
+            export_as,
+        )  # the one import against the layering: Keras puts it here
+
+        export_as(self, Path(filepath), format)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, "schema": asdict(self.schema), **self.arguments}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        arguments = dict(config)
+        check_format(arguments.pop("format_version"))
+        schema = Schema.from_dict(arguments.pop("schema"))
+        return cls(
+            schema, **{n: keras.saving.deserialize_keras_object(x) for n, x in arguments.items()}
+        )
+
+    def save_assets(self, dir_path: str) -> None:
+        save_data(self.data, Path(dir_path))
+
+    def load_assets(self, dir_path: str) -> None:
+        self.data = load_data(Path(dir_path))
+
+
+class _State:
+    """What Keras must neither track nor save."""
+
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        self.arguments = arguments
+        self.scorer: Scorer | None = None
+        self.stale = False
+
+
+def require(value: Any, name: str, valid: bool | tuple, expected: str = "") -> None:
+    """Checks a constructor's argument against a condition, or against a tuple of choices."""
+    if isinstance(valid, tuple):
+        valid, expected = value in valid, f"one of {list(valid)}"
+    if not valid:
+        raise ValueError(f"{name} must be {expected}. Received: {name}={value!r}")

@@ -1,0 +1,3 @@
+from tfrec.models.cdl.model import CDL
+
+__all__ = ["CDL"]

@@ -1,0 +1,3 @@
+from tfrec.models.dumn.model import DUMN
+
+__all__ = ["DUMN"]

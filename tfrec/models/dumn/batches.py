@@ -1,0 +1,216 @@
+"""DUMN's batches. A run of a user's impressions shares one copy of each history."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tfrec.data.arrays import cut_runs, group_offsets, ranges
+from tfrec.data.encoded import EncodedData
+from tfrec.data.events import Events
+from tfrec.data.histories import Stream, earlier_totals, streams
+from tfrec.training.batches import Batch, Batches, bag_inputs, distinct
+
+BATCH_ROWS = 512
+MOST_STEPS = 4_000  # in an epoch; a larger log gets larger batches
+# In training this share is shown as unknown, which is how the model learns to serve newcomers.
+HIDDEN_USERS, HIDDEN_CONTEXT = 0.5, 0.02
+PRIOR_WEIGHT = 1.0  # of the KL term
+N_RECORD = 3
+
+
+def record(shown: np.ndarray, clicked: np.ndarray, opinion: np.ndarray, rate: float) -> np.ndarray:
+    """What an item's past impressions say of it. All zeros where there are none."""
+    odds = np.log(
+        (clicked + 8 * rate) / (np.maximum(shown - clicked, 0) + 8 * (1 - rate)) * (1 - rate) / rate
+    )
+    return np.column_stack([odds, 3 * opinion / (shown + 8), np.log1p(shown) / 4]).astype(
+        np.float32
+    )
+
+
+def item_records(events: Events, n_items: int, running: bool) -> np.ndarray:
+    """Each item's record. If `running`, each event's, from its item's strictly earlier events."""
+
+    def totals(role: str) -> Any:
+        if role not in events.columns:
+            return 0
+        if running:
+            return earlier_totals(events.item, events.columns["time"], events.columns[role])
+        return np.bincount(events.item, ~np.isnan(events.columns[role]), n_items)
+
+    rate = (np.count_nonzero(~np.isnan(events.columns["click"])) + 1) / (len(events) + 2)
+    return record(totals("time"), totals("click"), totals("like") - totals("dislike"), rate)
+
+
+class Impressions:
+    """Builds batches for some rows, with histories from a log.
+
+    Args:
+        data: Holds the log.
+        rows: The impressions to score, which may be in the log. Their times decide what they see.
+        records: The record of each row's item.
+        shape: The model's (kinds of feedback, events kept of each, longest run, known users).
+        training: Whether to hide ids at random and to weigh the embeddings' priors.
+    """
+
+    def __init__(
+        self,
+        data: EncodedData,
+        rows: Events,
+        records: np.ndarray,
+        shape: tuple[list[str], int, int, int],
+        training: bool,
+    ) -> None:
+        self.data, self.training = data, training
+        self.kinds, self.kept, self.longest, self.n_users = shape
+        self.order = rows.in_order()
+        self.rows, self.records = rows.take(self.order), records[self.order]
+        self.weights = data.confidence(self.rows)
+        self.streams = streams(data.events, len(data.users))
+        users, times = self.rows.user, self.rows.columns["time"]
+        self.counts = {
+            kind: stream.count_before(users, times) for kind, stream in self.streams.items()
+        }
+        self.situations = data.context.situations(data.events.context)
+        self.sketches = data.items.fields.sketch(data.items.features)
+
+        # A run's rows must be near one another in the history too, or its copy would be long.
+        era = sum(self.counts.values()) // (2 * self.longest)
+        group = np.cumsum((np.diff(users, prepend=-1) != 0) | (np.diff(era, prepend=-1) != 0)) - 1
+        _, self.starts, self.lengths = cut_runs(group_offsets(group, 0), self.longest)
+        self._totals = {
+            "item": np.bincount(self.rows.item, minlength=len(data.items)),
+            "user": np.bincount(users, minlength=len(data.users)),
+        }
+        for side, entities in (("item", data.items), ("user", data.users)):
+            self._totals[f"{side}_value"] = (entities.features != 0).T @ self._totals[side]
+        self._totals["context_value"] = np.bincount(
+            self.rows.context.indices, minlength=data.context.width
+        )
+
+    def batches(self, batch_size: int | None) -> Batches:
+        """Runs of like size go together, so that little is padding."""
+        size = batch_size or max(BATCH_ROWS, len(self.rows) // MOST_STEPS)
+        n_batches = int(np.clip(round(len(self.rows) / size), 1, len(self.starts)))
+        seen = sum(
+            np.minimum(self.counts[kind][self.starts + self.lengths - 1], self.kept)
+            for kind in self.kinds
+        )
+
+        def plan(rng: np.random.Generator) -> list[np.ndarray]:
+            order = np.argsort(
+                np.log(seen + self.lengths + 8) + rng.uniform(0, 1.5, len(self.starts))
+            )
+            filled = np.cumsum(self.lengths[order])
+            cuts = np.searchsorted(filled, np.arange(1, n_batches) * filled[-1] / n_batches)
+            steps = np.arange(1, n_batches)  # no batch may be empty
+            cuts = (
+                np.minimum(
+                    np.maximum.accumulate(np.maximum(cuts - steps, 0)), len(order) - n_batches
+                )
+                + steps
+            )
+            parts = np.split(order, cuts)
+            return [parts[i] for i in rng.permutation(n_batches)]
+
+        return Batches(n_batches, plan, self)
+
+    def rows_of(self, runs: np.ndarray) -> np.ndarray:
+        return ranges(self.starts[runs], self.lengths[runs])
+
+    def __call__(self, runs: np.ndarray, rng: np.random.Generator) -> Batch:
+        starts, lengths, rows = self.starts[runs], self.lengths[runs], self.rows_of(runs)
+        grid = starts[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
+        users, events = self.rows.user[starts], self.data.events
+        x: dict[str, Any] = {
+            "cell": np.flatnonzero(np.arange(grid.shape[1]) < lengths[:, None]),
+            "target": self.rows.item[grid],
+            "now": self.counts["click"][grid] + self.counts["unclick"][grid],
+            "record": self.records[rows],
+        }
+        for kind in self.kinds:
+            stream, counts = self.streams[kind], self.counts[kind][grid]
+            entry, real = self._window(stream, users, counts)
+            event = _at(stream.event, entry)
+            x[f"{kind}_item"] = events.item[event] * real
+            x[f"{kind}_situation"] = self.situations[event]
+            x[f"{kind}_clock"] = _at(stream.clock, entry)
+            x[f"{kind}_count"], x[f"{kind}_skip"] = counts, counts[:, -1:] - counts
+        self._add_context(x, rows, grid, lengths, rng)
+        self._add_items(x, rows)
+        self._add_users(x, users, lengths, rng)
+        clicks = ~np.isnan(self.rows.columns["click"][rows])
+        return x, {"click": clicks, "weight": self.weights[rows], "count": np.float32(len(rows))}
+
+    def _window(
+        self, stream: Stream, users: np.ndarray, counts: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The entries that any row of each run needs, newest first, and which of them are real."""
+        newest, oldest = counts[:, -1:], np.maximum(counts[:, :1] - self.kept, 0)
+        place = newest - 1 - np.arange((newest - oldest).max(initial=1))
+        return np.where(place >= oldest, stream.offsets[users][:, None] + place, 0), place >= oldest
+
+    def _prior(self, x: dict, name: str, ids: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Each use of an embedding pays its share of that embedding's KL."""
+        return PRIOR_WEIGHT * counts / np.maximum(self._totals[name][ids], 1) / len(x["cell"])
+
+    def _add_context(
+        self,
+        x: dict,
+        rows: np.ndarray,
+        grid: np.ndarray,
+        lengths: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        context = self.rows.context[rows]
+        if self.training:
+            context.data *= np.repeat(
+                rng.random(len(rows)) > HIDDEN_CONTEXT, np.diff(context.indptr)
+            )
+            context.eliminate_zeros()
+        x["situation"] = self.data.context.situations(context)[
+            grid - grid[:, :1] + (np.cumsum(lengths) - lengths)[:, None]
+        ]
+        self._add_bags(x, "context", context, np.ones(len(rows)), self.data.context)
+
+    def _add_bags(
+        self, x: dict, side: str, features: sparse.csr_array, uses: np.ndarray, fields: Any
+    ) -> None:
+        if len(fields):
+            x |= bag_inputs(side, fields, features)
+            values, bags = x[f"{side}_values"], x[f"{side}_bags"]
+            counts = np.bincount(bags.indices, np.repeat(uses, np.diff(bags.indptr)), len(values))
+            x[f"{side}_value_prior"] = self._prior(x, f"{side}_value", values, counts)
+
+    def _add_items(self, x: dict, rows: np.ndarray) -> None:
+        """Lists each item once, and replaces the batch's items by their places in that list."""
+        names = ["target", *(f"{kind}_item" for kind in self.kinds)]
+        items, place = distinct(
+            np.concatenate([[0], *(x[name].ravel() for name in names)]), len(self.data.items)
+        )
+        for name, part in zip(
+            names, np.split(place[1:], np.cumsum([x[name].size for name in names])), strict=False
+        ):
+            x[name] = part.reshape(x[name].shape)
+        uses = np.bincount(x["target"].ravel()[x["cell"]], minlength=len(items))
+        x |= {
+            "item": items,
+            "item_prior": self._prior(x, "item", items, uses),
+            "sketch": self.sketches[items],
+        }
+        self._add_bags(x, "item", self.data.items.features[items], uses, self.data.items.fields)
+
+    def _add_users(
+        self, x: dict, users: np.ndarray, lengths: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        shown = (users < self.n_users) & (rng.random(len(users)) > HIDDEN_USERS * self.training)
+        x |= {
+            "user": users * shown,
+            "user_prior": self._prior(x, "user", users, lengths * shown / (1 - HIDDEN_USERS)),
+        }
+        self._add_bags(x, "user", self.data.users.features[users], lengths, self.data.users.fields)
+
+
+def _at(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    return values[positions] if len(values) else np.zeros_like(positions)

@@ -1,0 +1,3 @@
+from tfrec.models.ktgan.model import KTGAN
+
+__all__ = ["KTGAN"]

@@ -1,0 +1,131 @@
+"""Phase 1: vectors from the graph and from tags."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import keras
+import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import normalize
+
+from tfrec.data.encoded import EncodedData
+from tfrec.data.entities import Entities
+from tfrec.data.fields import scale_columns
+from tfrec.data.schema import Schema
+from tfrec.data.walks import MetaPath, TypedGraph, draw
+from tfrec.training.skip_gram import skip_gram
+
+ENTITY_SHARE = 0.5  # alpha: the item's own vector, against the mean of its attributes'
+WALK_ROUNDS = 8
+SENTENCE_TAGS = 10
+SENTENCES = 40_000  # a small catalogue is gone over more often, until there are about this many
+
+
+def _repeats(n_rows: int) -> int:
+    return int(np.clip(SENTENCES // max(n_rows, 1), 2, 40))
+
+
+def _centred(vectors: np.ndarray) -> np.ndarray:
+    """Unit vectors without their common part. Zeros stay zeros."""
+    known = vectors.any(1, keepdims=True)
+    return normalize((vectors - vectors.sum(0) / max(1, known.sum())) * known)
+
+
+def tag_bags(entities: Entities, column: str | None) -> tuple[sparse.csr_array, np.ndarray]:
+    """Each row's tags, with the rarer ones weighted up, and the tag that each column stands for."""
+    bags = scale_columns(entities.features, entities.fields.columns_of([column] if column else []))
+    return bags, entities.fields.labels()
+
+
+class Knowledge(keras.layers.Layer):
+    """The skip-gram vectors of nodes and tags. Gradients don't change them."""
+
+    def __init__(self, schema: Schema, dim: int, tags: str | None) -> None:
+        super().__init__()
+        self.dim, self.tags = dim, tags
+        rows = {
+            "item_nodes": schema.items.rows,
+            "value_nodes": schema.items.width,
+            "entity_nodes": schema.graph_entities + 1,
+            "item_tags": schema.items.width,
+            "user_tags": schema.users.width,
+        }
+        self.item_nodes, self.value_nodes, self.entity_nodes, self.item_tags, self.user_tags = (
+            self.add_weight(name=name, shape=(n, dim), initializer="zeros", trainable=False)
+            for name, n in rows.items()
+        )
+        self.built = True
+
+    def learn(self, data: EncodedData, graph: TypedGraph, paths: list[MetaPath], seed: int) -> None:
+        with ThreadPoolExecutor(2) as pool:
+            nodes = pool.submit(self._node_vectors, graph, paths, seed)
+            tags = pool.submit(self._tag_vectors, data, seed)
+        parts = [
+            *np.split(nodes.result(), [graph.n_items, graph.n_items + graph.n_values]),
+            *tags.result(),
+        ]
+        for weight, values in zip(self.weights, parts, strict=True):
+            weight.assign(values)
+
+    def _node_vectors(self, graph: TypedGraph, paths: list[MetaPath], seed: int) -> np.ndarray:
+        walks = graph.walks(
+            paths, _repeats(graph.n_items), WALK_ROUNDS, np.random.default_rng(seed)
+        )
+        vectors = skip_gram(
+            np.random.default_rng(seed).permutation(walks), graph.n_nodes, self.dim, seed
+        )
+        return np.vstack([_centred(part) for part in np.split(vectors, [graph.n_items])])
+
+    def _tag_vectors(self, data: EncodedData, seed: int) -> list[np.ndarray]:
+        """A sentence is tags drawn from one item's or one user's. Both sides share a vocabulary."""
+        rng, sides = (
+            np.random.default_rng(seed),
+            [tag_bags(side, self.tags) for side in (data.items, data.users)],
+        )
+        names, tokens = np.unique(
+            np.concatenate([labels for _, labels in sides]).astype(str), return_inverse=True
+        )
+        token_of = np.split(tokens, [len(sides[0][1])])
+        tagged = [np.flatnonzero(np.diff(bags.indptr) > 1) for bags, _ in sides]
+        draws = _repeats(sum(map(len, tagged))) * SENTENCE_TAGS
+        sentences = np.concatenate(
+            [
+                token[draw(bags, np.repeat(rows, draws), rng)]
+                for (bags, _), token, rows in zip(sides, token_of, tagged, strict=True)
+            ]
+        ).reshape(-1, SENTENCE_TAGS)
+        vectors = skip_gram(rng.permutation(sentences), len(names), self.dim, seed)
+        # A tag that never meets another still tells which items share it.
+        vectors = np.where(
+            vectors.any(1, keepdims=True),
+            _centred(vectors),
+            rng.normal(0, self.dim**-0.5, vectors.shape),
+        )
+        return [vectors[token].astype(np.float32) for token in token_of]
+
+    def context(self, graph: TypedGraph) -> np.ndarray:
+        """For each item, the sum over relations of the mean vector of its attributes."""
+        nodes = np.vstack([self.item_nodes, self.value_nodes, self.entity_nodes])
+        total = np.zeros((graph.n_items, self.dim), np.float32)
+        for name in graph.distinct_relations():
+            total += normalize(graph.item_edges(name), "l1") @ nodes
+        return normalize(total)
+
+    def tag_vectors(
+        self, entities: Entities, features: sparse.csr_array, table: keras.Variable
+    ) -> np.ndarray:
+        marked = entities.fields.columns_of([self.tags] if self.tags else [])
+        return normalize(scale_columns(features, marked) @ table.numpy())
+
+    def item_vectors(self, data: EncodedData, graph: TypedGraph) -> tuple[np.ndarray, np.ndarray]:
+        """(know, tag) for each item."""
+        know = ENTITY_SHARE * self.item_nodes.numpy() + (1 - ENTITY_SHARE) * self.context(graph)
+        return normalize(know), self.tag_vectors(data.items, data.items.features, self.item_tags)
+
+
+def richness(data: EncodedData, graph: TypedGraph, tags: str | None) -> np.ndarray:
+    """The log counts of each item's edges and tags. Well-documented items tend to be well liked."""
+    edges = sum(
+        (np.diff(graph.item_edges(name).indptr) for name in graph.distinct_relations()),
+        np.zeros(graph.n_items),
+    )
+    return np.log1p(np.column_stack([edges, np.diff(tag_bags(data.items, tags)[0].indptr)]))

@@ -1,0 +1,79 @@
+"""The generator and the discriminator, and the losses of their game."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import ops
+
+from tfrec.layers import HistoryPooling, VariationalEmbedding
+from tfrec.training.batches import symbolic_inputs
+
+BIAS_PACE = 3.0  # a bias is stored divided by this, so that it moves faster than a vector
+N_RICHNESS = 2
+
+
+class Trust(keras.layers.Layer):
+    """Learned scales for the two halves of a starting vector, knowledge and tags."""
+
+    def build(self, start_shape: tuple) -> None:
+        self.scales = self.add_weight(
+            name="scales", shape=(2, 1), initializer=keras.initializers.Constant(0.5)
+        )
+        self.details = self.add_weight(
+            name="details", shape=(2, start_shape[-1] // 2), initializer="ones"
+        )
+
+    def call(self, start: Any) -> Any:
+        return start * ops.reshape(2 * self.scales * (3 + self.details) / 4, (-1,))
+
+
+class Player:
+    """s(u, m) = e_u . e_m + b_m, where e_m is the item's starting vector plus a learned offset.
+
+    `model` is the functional model that scores a block of users against a block of items.
+    """
+
+    def __init__(self, name: str, n_items: int, dim: int, seed: int) -> None:
+        self.offsets = VariationalEmbedding(n_items, 2 * dim + 1, seed=seed)
+        self.item_trust, self.user_trust, self.pooling = Trust(), Trust(), HistoryPooling()
+        self.richness = keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")
+        shapes = {"item": "int32", "item_prior": (), "start": (2 * dim + N_RICHNESS,)}
+        x = symbolic_inputs(shapes | {"shown": (None,), "user_start": (2 * dim,)})
+        vectors, biases = self.items(x["item"], x["start"], x["item_prior"])
+        users = self.users(x["shown"], vectors, x["user_start"])
+        self.model = keras.Model(x, ops.matmul(users, ops.transpose(vectors)) + biases, name=name)
+
+    def items(self, items: Any, start: Any, prior: Any = None) -> tuple[Any, Any]:
+        offsets = self.offsets(items, prior)
+        biases = BIAS_PACE * (offsets[:, -1] + self.richness(start[:, -N_RICHNESS:])[:, 0])
+        return self.item_trust(start[:, :-N_RICHNESS]) + offsets[:, :-1], biases
+
+    def users(self, weights: Any, vectors: Any, user_start: Any) -> Any:
+        return self.pooling(weights, vectors) + self.user_trust(user_start)
+
+
+def game_losses(
+    generator: tf.Tensor, discriminator: tf.Tensor, liked: tf.Tensor
+) -> dict[str, tf.Tensor]:
+    """Both players' losses, summed over a block, from their [users, items] logits.
+
+    The expectations over the generator's choices are taken exactly over the block's items. So the
+    discriminator's negatives are fresh at every step, and the policy gradient has no sampling noise.
+    """
+    log_policy, n_liked = tf.nn.log_softmax(generator), tf.reduce_sum(liked, 1, keepdims=True)
+    policy = tf.exp(log_policy)
+    fake = n_liked * tf.stop_gradient(policy)
+    if MODE == "airl":
+        discriminator = tf.nn.log_softmax(discriminator) - tf.stop_gradient(log_policy)
+    doubt = tf.nn.softplus(-discriminator)
+    reward = tf.stop_gradient(REWARD(discriminator))
+    return {
+        "likelihood": -tf.reduce_sum(liked * log_policy),
+        "generator": -tf.reduce_sum(n_liked * policy * reward),
+        "discriminator": 2 * tf.reduce_sum((liked + fake) * doubt + fake * discriminator),
+    }
+
+
+MODE = "airl"
+REWARD = lambda d: tf.tanh(d / 2)

@@ -1,0 +1,27 @@
+"""A progress bar for long steps outside `fit`."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from tqdm.auto import tqdm
+
+QUIET_SECONDS = 2
+
+
+@contextmanager
+def progress(total: int, title: str, unit: str) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with each amount done. A bar appears only once the step is slow."""
+    started, done, bar = time.monotonic(), 0, None
+
+    def advance(amount: int) -> None:
+        nonlocal done, bar
+        done += amount
+        if bar is not None:
+            bar.update(amount)
+        elif done < total and time.monotonic() - started > QUIET_SECONDS:
+            options = {"initial": done, "unit": f" {unit}", "leave": False, "disable": None}
+            bar = bars.enter_context(tqdm(desc=title, total=total, **options))  # type: ignore[call-overload]
+
+    with ExitStack() as bars:
+        yield advance

@@ -1,0 +1,1 @@
+"""Scoring, filtering and top-k, for Python and the exports alike."""

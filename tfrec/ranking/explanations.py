@@ -1,0 +1,53 @@
+"""A score's parts as a DataFrame."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfrec.data.ids import Vocabulary
+from tfrec.ranking.requests import Asked
+from tfrec.ranking.scorer import Scorer
+
+BASELINE = "baseline"
+HISTORY = "history"
+
+
+def split_one(
+    scorer: Scorer, user: Any, item: Any, history: Any
+) -> tuple[dict[str, np.ndarray], int]:
+    """The model's `split_score` for one pair, and the item's index."""
+    asked = Asked(scorer, user, history)
+    index = scorer.data.items.vocabulary.encode(item)
+    if len(asked) != 1 or len(index) != 1:
+        raise ValueError(
+            f"explain takes one user and one item. Received {len(asked)} and {len(index)}."
+        )
+    if index[0] == 0:
+        raise ValueError(f"The model does not know the item {item!r}.")
+    split = scorer.run("explain", asked.request(np.arange(1)), index)
+    return {name: values[0] for name, values in split.items()}, int(index[0])
+
+
+def parts_frame(split: dict[str, np.ndarray], names: list[str], items: Vocabulary) -> pd.DataFrame:
+    """A row for each named part, and one for each history item that has a share."""
+    rows = [(name, None, x) for name, x in zip(names, split["parts"], strict=True)]
+    if "history_items" in split:
+        used = split["history_items"] > 0
+        ids, shares = items.decode(split["history_items"][used]), split["history_parts"][used]
+        rows += [(HISTORY, id_, share) for id_, share in zip(ids, shares, strict=True)]
+    frame = pd.DataFrame(rows, columns=["part", "value", "contribution"], dtype=object)
+    return frame.astype({"part": "str", "contribution": float})
+
+
+def largest_first(frame: pd.DataFrame) -> pd.DataFrame:
+    ordered = frame.sort_values("contribution", ascending=False, kind="stable", ignore_index=True)
+    return ordered[["part", "contribution", *frame.columns.drop(["part", "contribution"])]]
+
+
+def reason(explanation: pd.DataFrame, phrase: Any) -> str:
+    """One line on the largest personal part of an explanation."""
+    personal = explanation[(explanation["part"] != BASELINE) & (explanation["contribution"] > 0)]
+    if personal.empty:
+        return "A good choice for most people."
+    return " ".join(phrase(personal).split())

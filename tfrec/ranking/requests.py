@@ -1,0 +1,145 @@
+"""The arguments of the verbs, from raw ids to padded batches of indices."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from tfrec.data.arrays import batches_by_length, group_offsets, pad_rows
+from tfrec.data.columns import get_column
+from tfrec.data.dataset import Dataset
+from tfrec.data.events import Events, parse_columns
+from tfrec.data.fields import Fields
+from tfrec.data.ids import Vocabulary, as_column, clean_ids
+from tfrec.data.limits import MAX_HISTORY, MAX_K, check_limit
+from tfrec.progress import progress
+from tfrec.ranking.query import Request
+from tfrec.ranking.scorer import Scorer
+
+MAX_SCORES = 2**23  # in one batch; this many floats stay in the processor's cache
+MAX_GATHERED = 2**15  # history events or candidates in one batch, each of which gathers a vector
+
+
+def checked_k(k: Any) -> np.int32:
+    if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
+        raise ValueError(f"k must be a whole number of at least 1. Received: {k!r}")
+    check_limit(int(k), MAX_K, "k")
+    return np.int32(k)
+
+
+def known_items(vocabulary: Vocabulary, ids: Any, where: str) -> np.ndarray:
+    """The items' indices, with a warning that counts the unknown ones."""
+    items = vocabulary.encode(ids)
+    if unknown := np.count_nonzero(items == 0):
+        warnings.warn(f"Skipped {unknown:,} unknown items in the {where}.", stacklevel=5)
+    return items
+
+
+def context_inputs(fields: Fields, matrix: sparse.csr_array) -> dict[str, np.ndarray]:
+    """Encoded context rows in the form of `Request.context`."""
+    starts, lengths = matrix.indptr[:-1], np.diff(matrix.indptr)
+    bags = {
+        "values": pad_rows(matrix.indices, starts, lengths).astype(np.int32),
+        "weights": pad_rows(matrix.data, starts, lengths),
+    }
+    return bags | {
+        name: column[:, None] for name, column in fields.situation_columns(matrix).items()
+    }
+
+
+@dataclass(frozen=True)
+class Lists:
+    """A list of entries for each row that was asked about."""
+
+    starts: np.ndarray
+    lengths: np.ndarray
+    columns: dict[str, np.ndarray]
+
+    @classmethod
+    def shared(cls, n_rows: int, columns: dict[str, np.ndarray]) -> "Lists":
+        return cls(np.zeros(n_rows, int), np.full(n_rows, len(columns["item"])), columns)
+
+    @classmethod
+    def owned(cls, asked: pd.Series, owners: pd.Series, columns: dict[str, np.ndarray]) -> "Lists":
+        """Gives each asked id the entries that it owns, in their order."""
+        vocabulary = Vocabulary(str(asked.name), clean_ids(asked).unique())
+        owner, row = vocabulary.encode(owners), vocabulary.encode(asked)
+        order, offsets = np.argsort(owner, kind="stable"), group_offsets(owner, len(vocabulary))
+        ordered = {name: values[order] for name, values in columns.items()}
+        return cls(offsets[row], np.diff(offsets)[row], ordered)
+
+    def pad(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        starts, lengths = self.starts[rows], self.lengths[rows]
+        return {name: pad_rows(x, starts, lengths) for name, x in self.columns.items()}
+
+
+class Asked:
+    """The users of one call, with their fresh events, context and features."""
+
+    def __init__(self, scorer: Scorer, users: Any, history: Any = None) -> None:
+        data = scorer.data
+        self.scorer = scorer
+        frame = users if isinstance(users, pd.DataFrame) else None
+        name = data.columns.user
+        self.ids = as_column(users if frame is None else get_column(frame, name, "users"), name)
+        self.users = data.users.vocabulary.encode(self.ids)
+        self.history = None if history is None else self._fresh_events(history)
+        self.context = self.features = None
+        if frame is not None and any(field.name in frame.columns for field in data.context):
+            self.context = data.context.encode(frame)
+        if frame is not None and any(field.name in frame.columns for field in data.users.fields):
+            self.features = data.users.features_for(self.users, frame)
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def _fresh_events(self, history: Any) -> Lists:
+        names, context = self.scorer.data.columns, self.scorer.data.context
+        if isinstance(history, Dataset):
+            history = history.interactions
+        elif not isinstance(history, pd.DataFrame):
+            history = as_column(history, names.item).to_frame()
+        ids = get_column(history, names.item, "history")
+        owned = names.user in history.columns
+        longest = history[names.user].value_counts().max() if owned and len(ids) else len(ids)
+        check_limit(longest, MAX_HISTORY, "The length of a user's history")
+        items = known_items(self.scorer.data.items.vocabulary, ids, "history")
+        none = np.zeros_like(items)
+        events = Events(
+            none, items, parse_columns(history, names), sparse.csr_array((len(items), 1)), none
+        )
+        order = events.in_order()
+        columns = {"item": items[order]} | {r: x[order] for r, x in events.signals().items()}
+        if any(field.name in history.columns for field in context):
+            columns |= context.situation_columns(context.encode(history)[order])
+        if owned:
+            return Lists.owned(self.ids, history[names.user].iloc[order], columns)
+        return Lists.shared(len(self), columns)
+
+    def request(self, rows: np.ndarray) -> Request:
+        users = self.users[rows]
+        return Request(
+            users,
+            None if self.history is None else self.history.pad(rows),
+            None
+            if self.context is None
+            else context_inputs(self.scorer.data.context, self.context[rows]),
+            None
+            if self.features is None
+            else self.scorer.model.user_tables(users, self.features[rows]),
+        )
+
+    def batches(self, scores_each: int, gathered: np.ndarray | int = 0) -> Iterator[np.ndarray]:
+        """Yields rows in batches of bounded memory."""
+        lengths = self.scorer.history_lengths(self.users) + gathered + 1
+        if self.history is not None:
+            lengths = lengths + self.history.lengths
+        max_rows = int(np.clip(MAX_SCORES // scores_each, 1, 4096))
+        with progress(len(self), "Scoring", "users") as advance:
+            for rows in batches_by_length(lengths, max_rows, MAX_GATHERED):
+                yield rows
+                advance(len(rows))

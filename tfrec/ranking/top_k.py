@@ -1,0 +1,69 @@
+"""Exact top-k with filters, in operations that TF Serving and TFLite both have."""
+
+import tensorflow as tf
+
+# Added to the score of an item that is ruled out, and given to unused slots. Unlike infinity, it
+# is valid JSON and can be added twice.
+RULED_OUT = -1e30
+BLOCK = 64
+
+
+def padded_width(n_items: int) -> int:
+    return -(-n_items // BLOCK) * BLOCK
+
+
+def cells(columns: tf.Tensor) -> tf.Tensor:
+    """The (row, column) index of each entry of `columns`, which is [rows, n]."""
+    rows = tf.expand_dims(tf.range(tf.shape(columns)[0]), 1) + tf.zeros_like(columns)
+    return tf.stack([rows, columns], axis=2)
+
+
+def rule_out(scores: tf.Tensor, denied: tf.Tensor) -> tf.Tensor:
+    """Rules out the columns that each row of `denied` lists. They may repeat."""
+    penalties = tf.fill(tf.shape(denied), RULED_OUT)
+    return tf.ensure_shape(tf.tensor_scatter_nd_add(scores, cells(denied), penalties), scores.shape)
+
+
+def best_of_catalogue(
+    scores: tf.Tensor, k: tf.Tensor, denied: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The top (items, scores) of each row of [rows, padded catalogue]. Ties go to the lower index.
+
+    The k best items lie in the k blocks with the highest maxima, so only those are sorted.
+    """
+    n_blocks = scores.shape[1] // BLOCK
+    blocks = tf.reshape(rule_out(scores, denied), [-1, n_blocks, BLOCK])
+    n_chosen = tf.minimum(k, n_blocks)
+    chosen = _ascending(tf.math.top_k(tf.reduce_max(blocks, axis=2), n_chosen).indices)
+    within = tf.reshape(tf.gather(blocks, chosen, batch_dims=1), [-1, n_chosen * BLOCK])
+    best, place = tf.math.top_k(within, tf.minimum(k, n_chosen * BLOCK))
+    items = tf.gather(chosen, place // BLOCK, batch_dims=1) * BLOCK + place % BLOCK
+    return _mark_unused(items, best)
+
+
+def best_of_candidates(
+    candidates: tf.Tensor, scores: tf.Tensor, k: tf.Tensor, denied: tf.Tensor, width: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """As `best_of_catalogue`, for each row's own candidates. One that repeats counts once."""
+    negated, order = tf.math.top_k(-candidates, tf.shape(candidates)[1])
+    candidates, scores = -negated, tf.gather(scores, order, batch_dims=1)
+    penalties = rule_out(tf.zeros([tf.shape(candidates)[0], width]), denied)
+    scores += tf.gather(penalties, candidates, batch_dims=1)
+    scores = tf.where(starts_run(candidates) & (candidates > 0), scores, RULED_OUT)
+    best, place = tf.math.top_k(scores, tf.minimum(k, tf.shape(scores)[1]))
+    return _mark_unused(tf.gather(candidates, place, batch_dims=1), best)
+
+
+def starts_run(ordered: tf.Tensor) -> tf.Tensor:
+    """Marks the entries that differ from the one to their left."""
+    shifted = tf.pad(ordered, [[0, 0], [1, 0]], constant_values=-1)
+    return tf.not_equal(ordered, tf.slice(shifted, [0, 0], tf.shape(ordered)))
+
+
+def _ascending(values: tf.Tensor) -> tf.Tensor:
+    return -tf.math.top_k(-values, tf.shape(values)[1]).values
+
+
+def _mark_unused(items: tf.Tensor, scores: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    used = scores > RULED_OUT / 2
+    return tf.where(used, items, 0), tf.where(used, scores, RULED_OUT)

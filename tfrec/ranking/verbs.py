@@ -1,0 +1,143 @@
+"""`recommend`, `similar_items` and `predict`: DataFrames in and out, over any model's scorer."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfrec.data.arrays import batches_by_length, cut_runs, group_offsets, places, ranges
+from tfrec.data.columns import get_column, refuse_cells
+from tfrec.data.ids import as_column, clean_ids
+from tfrec.ranking.requests import MAX_GATHERED, MAX_SCORES, Asked, Lists, checked_k, known_items
+from tfrec.ranking.scorer import Scorer
+
+PAIR_COST = 64  # floats in memory for each score of a model that is no dot product
+
+
+@dataclass(frozen=True)
+class _Filters:
+    """Allow and deny lists: `penalties` for everyone, and lists for single rows."""
+
+    penalties: np.ndarray
+    candidates: Lists | None
+    denied: Lists
+
+    @classmethod
+    def of(
+        cls, scorer: Scorer, asked: pd.Series, column: str, candidates: Any, exclude: Any
+    ) -> "_Filters":
+        vocabulary = scorer.data.items.vocabulary
+
+        def read(given: Any, what: str) -> np.ndarray | Lists | None:
+            if given is None:
+                return None
+            is_frame = isinstance(given, pd.DataFrame)
+            of_pairs = is_frame and asked.name in given.columns and column in given.columns
+            if is_frame:
+                given_ids = get_column(given, column if of_pairs else vocabulary.name, what)
+            ids = given_ids if is_frame else given
+            items = (
+                known_items(vocabulary, ids, what)
+                if what == "candidates"
+                else vocabulary.encode(ids)
+            )
+            return Lists.owned(asked, given[asked.name], {"item": items}) if of_pairs else items
+
+        allowed, denied = read(candidates, "candidates"), read(exclude, "exclusions")
+        shared = [x if isinstance(x, np.ndarray) else None for x in (allowed, denied)]
+        nothing = Lists.shared(len(asked), {"item": np.zeros(0, np.int32)})
+        return cls(
+            scorer.penalties(*shared),
+            allowed if isinstance(allowed, Lists) else None,
+            denied if isinstance(denied, Lists) else nothing,
+        )
+
+
+def recommend(
+    scorer: Scorer,
+    users: Any,
+    k: int,
+    exclude_seen: bool,
+    candidates: Any,
+    exclude: Any,
+    history: Any,
+) -> pd.DataFrame:
+    top, names = checked_k(k), scorer.data.columns
+    asked = Asked(scorer, users, history)
+    filters = _Filters.of(scorer, asked.ids, names.item, candidates, exclude)
+    lists = filters.candidates
+    if lists is None and candidates is not None and not scorer.scans_catalogue:
+        allowed = np.flatnonzero(filters.penalties == 0).astype(np.int32)
+        if len(allowed) <= MAX_GATHERED:
+            lists = Lists.shared(len(asked), {"item": allowed})
+
+    def answer(rows: np.ndarray) -> Any:
+        rest = (top, filters.denied.pad(rows)["item"], filters.penalties, bool(exclude_seen))
+        if lists is None:
+            return scorer.run("recommend", asked.request(rows), *rest)
+        return scorer.run("rank", asked.request(rows), lists.pad(rows)["item"], *rest)
+
+    cost = 1 if scorer.scans_catalogue or lists is not None else PAIR_COST
+    batches = asked.batches(scorer.width * cost, 0 if lists is None else lists.lengths)
+    return _frame(scorer, asked.ids, names.item, ((rows, *answer(rows)) for rows in batches))
+
+
+def similar_items(
+    scorer: Scorer, items: Any, k: int, candidates: Any, exclude: Any
+) -> pd.DataFrame:
+    top, vocabulary = checked_k(k), scorer.data.items.vocabulary
+    ids = as_column(items, vocabulary.name)
+    indices = vocabulary.encode(ids)
+    refuse_cells(ids, indices == 0, "has an item that the model does not know")
+    filters = _Filters.of(scorer, ids, "similar", candidates, exclude)
+
+    def answer(rows: np.ndarray) -> Any:
+        penalties = filters.penalties
+        if filters.candidates is not None:
+            allowed = scorer.penalties(filters.candidates.pad(rows)["item"][0])
+            penalties = np.minimum(penalties, allowed)
+        return scorer.run(
+            "similar", indices[rows], top, filters.denied.pad(rows)["item"], penalties
+        )
+
+    size = max(1, MAX_SCORES // scorer.width) if filters.candidates is None else 1
+    batches = batches_by_length(filters.denied.lengths, size, MAX_SCORES)
+    return _frame(scorer, ids, "similar", ((rows, *answer(rows)) for rows in batches))
+
+
+def _frame(scorer: Scorer, asked: pd.Series, column: str, answers: Iterable[Any]) -> pd.DataFrame:
+    """Batches of (rows, items, scores) as one frame, in the order asked."""
+    parts = [(np.zeros(0, int), np.zeros(0, np.int32), np.zeros(0, np.float32))]
+    for rows, items, scores in answers:
+        used = items > 0
+        parts.append((np.repeat(rows, used.sum(1)), items[used], scores[used]))
+    rows, items, scores = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(rows, kind="stable")
+    return pd.DataFrame(
+        {
+            asked.name: clean_ids(asked).take(rows[order]),
+            column: scorer.data.items.vocabulary.decode(items[order]),
+            "score": scores[order],
+            "rank": places(np.bincount(rows)) + 1,
+        }
+    )
+
+
+def predict(scorer: Scorer, pairs: pd.DataFrame) -> np.ndarray:
+    """The model's prediction for each row. A user is encoded once for many of their rows."""
+    data = scorer.data
+    items = data.items.vocabulary.encode(get_column(pairs, data.columns.item, "pairs"))
+    users = data.users.vocabulary.encode(get_column(pairs, data.columns.user, "pairs"))
+    per_row = [f.name for f in (*data.context, *data.users.fields) if f.name in pairs.columns]
+    order = np.argsort(users, kind="stable")
+    _, starts, lengths = cut_runs(group_offsets(users, 1), 1 if per_row else 1024)
+    asked = Asked(scorer, pairs[[data.columns.user, *per_row]].iloc[order[starts]])
+    candidates = Lists(starts, lengths, {"item": items[order]})
+    predictions = np.zeros(len(pairs), np.float32)
+    for rows in asked.batches(1, lengths):
+        scores = scorer.run("predict", asked.request(rows), candidates.pad(rows)["item"])
+        used = np.arange(scores.shape[1]) < lengths[rows, None]
+        predictions[order[ranges(starts[rows], lengths[rows])]] = scores[used]
+    return predictions

@@ -1,0 +1,31 @@
+"""Skip-gram with negative sampling, for walks and for tags alike."""
+
+import numpy as np
+from gensim.models import Word2Vec
+
+
+def skip_gram(
+    sentences: np.ndarray, n_tokens: int, dim: int, seed: int, window: int = 4
+) -> np.ndarray:
+    """A vector for each token, from rows of tokens in which 0 is a gap. An unseen token gets zeros."""
+    vectors = np.zeros((n_tokens, dim), np.float32)
+    if not sentences.any():
+        return vectors
+    names = np.arange(n_tokens).astype(str).astype(object)
+    corpus = [names[row[row > 0]].tolist() for row in sentences]
+    # With one worker, a seed gives one result.
+    model = Word2Vec(
+        corpus,
+        vector_size=dim,
+        window=window,
+        min_count=1,
+        sg=1,
+        negative=4,
+        epochs=1,
+        alpha=0.05,
+        sample=1e-2,
+        workers=1,
+        seed=seed,
+    )
+    vectors[np.array(model.wv.index_to_key, int)] = model.wv.vectors
+    return vectors
