@@ -1,10 +1,14 @@
 """Recommenders in Keras 3 that train from a DataFrame and export in one call."""
 
-from tfrec import datasets, layers, models
+import importlib
+from typing import Any
+
+from tfrec import datasets, export, layers, models
 from tfrec.data.dataset import Dataset
 from tfrec.data.features import Category, Number, Text, Vector
 from tfrec.data.feedback import from_long_log
-from tfrec.evaluation import cross_validate, evaluate
+from tfrec.data.files import read_table
+from tfrec.evaluation import compare, cross_validate, evaluate
 from tfrec.models.saving import load
 
 __version__ = "0.1.0"
@@ -15,11 +19,20 @@ __all__ = [
     "Number",
     "Text",
     "Vector",
+    "compare",
     "cross_validate",
     "datasets",
     "evaluate",
+    "export",
     "from_long_log",
     "layers",
     "load",
     "models",
+    "read_table",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plots":  # Matplotlib is imported only by those who draw
+        return importlib.import_module("tfrec.plots")
+    raise AttributeError(f"module 'tfrec' has no attribute {name!r}")

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 FEEDBACK = ("click", "like", "dislike")
+NOT_A_NUMBER = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")  # in lower case
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ def to_numbers(column: pd.Series) -> np.ndarray:
     cells = column.astype(object) if column.dtype.kind == "O" else column
     numbers = pd.to_numeric(cells, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     if not np.isfinite(numbers).all():
-        bad = ~np.isfinite(numbers) & ~blank_cells(column)
+        missing = column.isna() | column.astype(str).str.strip().str.casefold().isin(NOT_A_NUMBER)
+        bad = ~np.isfinite(numbers) & ~missing.to_numpy()
         refuse_cells(column, bad, "must hold finite numbers")
     return numbers

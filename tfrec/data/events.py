@@ -55,6 +55,19 @@ def parse_columns(frame: pd.DataFrame, columns: Columns) -> dict[str, np.ndarray
     return parsed
 
 
+def signals_of(columns: Mapping[str, np.ndarray], n_rows: int) -> dict[str, np.ndarray]:
+    """Every one of `SIGNALS` as floats, with feedback as 0 or 1."""
+    signals = {}
+    for role, default in SIGNALS.items():
+        values = columns.get(role)
+        if values is None:
+            values = np.broadcast_to(np.float32(default), n_rows)
+        elif role in FEEDBACK:
+            values = (~np.isnan(values)).astype(np.float32)
+        signals[role] = values
+    return signals
+
+
 @dataclass(frozen=True)
 class Events:
     """Events by index.
@@ -84,16 +97,7 @@ class Events:
         )
 
     def signals(self) -> dict[str, np.ndarray]:
-        """Every one of `SIGNALS` as floats, with feedback as 0 or 1."""
-        signals = {}
-        for role, default in SIGNALS.items():
-            values = self.columns.get(role)
-            if values is None:
-                values = np.broadcast_to(np.float32(default), len(self))
-            elif role in FEEDBACK:
-                values = (~np.isnan(values)).astype(np.float32)
-            signals[role] = values
-        return signals
+        return signals_of(self.columns, len(self))
 
     def in_order(self) -> np.ndarray:
         """The rows by user and then time. Ties go by item, so that row order changes nothing."""

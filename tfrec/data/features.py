@@ -106,6 +106,14 @@ def _label(value: Any) -> str:
     return str(int(value) if whole else value)
 
 
+def cell_text(cell: Any, sep: str | None) -> str:
+    """A `Category` cell as one string."""
+    values = [_label(value) for value in (cell if pd.api.types.is_list_like(cell) else [cell])]
+    if len(values) > 1 and not sep:
+        raise ValueError(f"To send several values, such as {cell!r}, the feature needs a sep.")
+    return (sep or "").join(values)
+
+
 @dataclass(frozen=True)
 class Category(_Bag):
     """Labels. A cell holds one value, a list, `{value: count}`, or a string joined by `sep`."""

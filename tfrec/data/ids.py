@@ -47,6 +47,10 @@ def as_column(values: Any, name: str) -> pd.Series:
     return pd.Series(list(values) if many else [values], name=name, dtype=object)
 
 
+def hash_ids(ids: pd.Index) -> np.ndarray:
+    return pd.util.hash_array(ids.to_numpy(), categorize=False)
+
+
 def is_text(ids: pd.Index) -> bool:
     return ids.dtype.kind == "O"
 
@@ -64,10 +68,10 @@ class Vocabulary:
 
     def grow(self, column: pd.Series) -> "Vocabulary":
         """A vocabulary in which the column's new ids follow the known ones."""
-        ids = self._comparable(clean_ids(column)).unique()
+        ids = self.comparable(clean_ids(column)).unique()
         new = ids[self.ids.get_indexer(ids) < 0] if len(self.ids) else ids
         # Top-k breaks ties by index. Ordering by hash keeps that blind to popularity and row order.
-        new = new[np.argsort(pd.util.hash_array(new.to_numpy(), categorize=False), kind="stable")]
+        new = new[np.argsort(hash_ids(new), kind="stable")]
         if not len(self.ids):
             return Vocabulary(self.name, new)
         if new.dtype != self.ids.dtype:  # int64 and uint64 would meet in float64
@@ -76,7 +80,7 @@ class Vocabulary:
 
     def encode(self, values: Any) -> np.ndarray:
         codes, ids = pd.factorize(clean_ids(as_column(values, self.name)))
-        return (self.ids.get_indexer(self._comparable(ids)) + 1).astype(np.int32)[codes]
+        return (self.ids.get_indexer(self.comparable(ids)) + 1).astype(np.int32)[codes]
 
     def decode(self, indices: np.ndarray) -> pd.Index:
         return self.ids.take(indices - 1)
@@ -85,14 +89,14 @@ class Vocabulary:
         """A row for each index, as a DataFrame by id and without the unknown row."""
         return pd.DataFrame(rows[1 : len(self)], self.ids.rename(self.name)).sort_index()
 
-    def _comparable(self, ids: pd.Index) -> pd.Index:
+    def comparable(self, ids: pd.Index) -> pd.Index:
+        """The ids, or an error if they are strings where the known ones are integers, or the reverse."""
         if not len(ids):
             return self.ids[:0]
         if len(self.ids) and is_text(ids) != is_text(self.ids):
-            known, given = self.ids[:1].tolist()[0], ids[:1].tolist()[0]
+            kinds = ("strings", "a number") if is_text(self.ids) else ("integers", "a string")
             raise TypeError(
-                f"The ids of {self.name!r} are of type {type(known).__name__}, such as {known!r}, "
-                f"but {given!r} is of type {type(given).__name__}."
+                f"The ids of {self.name!r} are {kinds[0]}, but {ids[:1].tolist()[0]!r} is {kinds[1]}."
             )
         return ids
 

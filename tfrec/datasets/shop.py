@@ -20,9 +20,26 @@ GENRES = {
     "war": "trench siege regiment convoy medal retreat bunker sniper truce front",
     "western": "ranch sheriff outlaw canyon saloon cattle duel frontier gold stagecoach",
 }
-FILLER = (
-    ["a", "the", "of", "and", "in", "story", "film", "about", "young", "old", "finds", "must", "when", "after", "new", "life", "night", "city"]
-)
+FILLER = [
+    "a",
+    "the",
+    "of",
+    "and",
+    "in",
+    "story",
+    "film",
+    "about",
+    "young",
+    "old",
+    "finds",
+    "must",
+    "when",
+    "after",
+    "new",
+    "life",
+    "night",
+    "city",
+]
 CAUSES = ("director", "genre", "actor")
 START = 1_700_000_000  # the shop opens at this epoch second and runs for 90 days
 

@@ -1,6 +1,7 @@
 """Metrics, cross-validation and comparisons of models."""
 
+from tfrec.evaluation.comparison import compare
 from tfrec.evaluation.cross_validation import cross_validate
 from tfrec.evaluation.evaluate import evaluate
 
-__all__ = ["cross_validate", "evaluate"]
+__all__ = ["compare", "cross_validate", "evaluate"]

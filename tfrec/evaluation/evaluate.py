@@ -71,12 +71,18 @@ def evaluate(
     return {name: results[name] for name in names}
 
 
+def supports(model: Recommender, metric: str) -> bool:
+    """False for a metric of ratings or clicks that the model does not predict."""
+    needed = ROW_METRICS.get(ALIASES.get(metric.lower(), metric.lower()), [None])[0]
+    return needed in (None, model.predicts)
+
+
 def _parse(name: str, model: Recommender) -> tuple[str, int]:
     """(metric, k), with a k of 0 for a metric of rows."""
     lowered = ALIASES.get(name.lower(), name.lower())
     if lowered in ROW_METRICS:
         needed = ROW_METRICS[lowered][0]
-        if needed not in (None, model.predicts):
+        if not supports(model, name):
             raise ValueError(
                 f"{name} needs a model that predicts {needed}s, and this {type(model).__name__} does not."
             )

@@ -3,12 +3,7 @@ from typing import Any
 import keras
 from keras import ops
 
-
-def pool(weights: Any, vectors: Any) -> Any:
-    """Each user's weighted sum of vectors, which are (items, dim) or (users, items, dim)."""
-    if len(vectors.shape) == 2:
-        return ops.matmul(weights, vectors)
-    return ops.squeeze(ops.matmul(ops.expand_dims(weights, 1), vectors), 1)
+from tfrec.layers.products import pool
 
 
 @keras.saving.register_keras_serializable(package="tfrec")

@@ -1,7 +1,11 @@
 from typing import Any
 
 import keras
+import numpy as np
+import tensorflow as tf
 from keras import ops
+
+from tfrec.layers.products import batch_matmul
 
 
 def _softmax_over(logits: Any, mask: Any) -> Any:
@@ -73,32 +77,39 @@ class InteractionAttention(keras.layers.Layer):
 
     def encode(self, history: Any, real: Any) -> Any:
         """O, which does not depend on the targets."""
-        batch, length, width = (
-            ops.shape(history)[0],
-            ops.shape(history)[1],
-            self.dim // self.num_heads,
-        )
-        heads = ops.reshape(
-            _dense(history, self.heads_kernel), (batch, length, 3 * self.num_heads, width)
-        )
-        query, key, value = ops.split(ops.transpose(heads, (0, 2, 1, 3)), 3, axis=1)
-        mask = ops.reshape(real, (batch, 1, 1, length))
-        if self.band is not None:
-            position = ops.arange(length, dtype="int32")
-            older_by = ops.expand_dims(position, 0) - ops.expand_dims(position, 1)
-            mask = mask * ops.cast(ops.logical_and(older_by >= 0, older_by < self.band), "float32")
-        weights = _softmax_over(
-            ops.matmul(query * width**-0.5, ops.transpose(key, (0, 1, 3, 2))), mask
-        )
-        mixed = ops.reshape(
-            ops.transpose(ops.matmul(weights, value), (0, 2, 1, 3)), (batch, length, self.dim)
-        )
-        return history + _dense(mixed, self.output_kernel)
+        heads = ops.matmul(ops.reshape(history, (-1, self.dim)), self.heads_kernel)
+        query, others = tf.split(heads, [self.dim, 2 * self.dim], axis=1)
+        query = query * (self.dim // self.num_heads) ** -0.5
+        attend = self._attend_to_all if self.band is None else self._attend_to_band
+        mixed = ops.matmul(attend(query, others, real), self.output_kernel)
+        return history + ops.reshape(mixed, ops.shape(history))
+
+    def _attend_to_all(self, query: Any, others: Any, real: Any) -> Any:
+        batch, length = ops.shape(real)
+        shape = (batch, length, self.num_heads, self.dim // self.num_heads)
+        query, key, value = (ops.transpose(ops.reshape(x, shape), (0, 2, 1, 3)) for x in (query, *ops.split(others, 2, 1)))
+        weights = _softmax_over(batch_matmul(query, key, transpose_right=True), ops.reshape(real, (batch, 1, 1, length)))
+        return ops.reshape(ops.transpose(batch_matmul(weights, value), (0, 2, 1, 3)), (-1, self.dim))
+
+    def _attend_to_band(self, query: Any, others: Any, real: Any) -> Any:
+        """Works on [band, all events, dim] arrays, so the cost is linear in the length."""
+        batch, length = ops.shape(real)
+        events, steps = ops.arange(batch * length, dtype="int32"), np.arange(self.band, dtype=np.int32)[:, None]
+        inside = events % length + steps < length
+        neighbours = ops.where(inside, events + steps, events)
+        mask = ops.expand_dims(ops.take(real, neighbours) * ops.cast(inside, "float32"), 2)
+        key, value = ops.split(ops.take(others, neighbours, axis=0), 2, axis=2)
+        # Summing within each head gives every dimension its own head's logit.
+        same_head = np.kron(np.eye(self.num_heads), np.ones((self.dim // self.num_heads,) * 2)).astype(np.float32)
+        logits = ops.matmul(ops.reshape(key * query, (-1, self.dim)), same_head)
+        weights = ops.exp(ops.reshape(ops.clip(logits, -30, 30), (self.band, -1, self.dim))) * mask
+        return ops.sum(weights * value, 0) / (ops.sum(weights, 0) + 1e-18)
 
     def pool(self, encoded: Any, targets: Any, visible: Any) -> Any:
-        queries = (_dense(targets, self.target_kernel) + self.salience) * self.dim**-0.5
-        weights = _softmax_over(ops.matmul(queries, ops.transpose(encoded, (0, 2, 1))), visible)
-        return ops.matmul(weights, encoded) * ops.max(visible, 2, keepdims=True)
+        queries = ops.matmul(ops.reshape(targets, (-1, targets.shape[2])), self.target_kernel) + self.salience
+        queries = ops.reshape(queries * self.dim**-0.5, (ops.shape(targets)[0], -1, self.dim))
+        weights = _softmax_over(batch_matmul(queries, encoded, transpose_right=True), visible)
+        return batch_matmul(weights, encoded) * ops.max(visible, 2, keepdims=True)
 
     def compute_output_shape(self, history_shape: tuple, targets_shape: tuple) -> tuple:
         return (*targets_shape[:2], history_shape[-1])
@@ -109,8 +120,3 @@ class InteractionAttention(keras.layers.Layer):
             "band": self.band,
             "seed": self.seed,
         }
-
-
-def _dense(x: Any, kernel: Any) -> Any:
-    flat = ops.matmul(ops.reshape(x, (-1, kernel.shape[0])), kernel)
-    return ops.reshape(flat, (ops.shape(x)[0], ops.shape(x)[1], kernel.shape[1]))

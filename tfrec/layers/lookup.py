@@ -26,6 +26,7 @@ class Lookup(keras.layers.Layer):
         self.table = self.add_weight(
             name="table", shape=shape, initializer="zeros", trainable=False
         )
+        self.built = True
 
     def call(self, ids: Any) -> Any:
         return ops.take(self.table, ids, axis=0)

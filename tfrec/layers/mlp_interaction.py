@@ -3,6 +3,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from tfrec.layers.products import batch_matmul
+
 
 @keras.saving.register_keras_serializable(package="tfrec")
 class MLPInteraction(keras.layers.Layer):
@@ -51,7 +53,7 @@ class MLPInteraction(keras.layers.Layer):
         else:
             items = ops.sum(slots * ops.reshape(attention, (-1, 1, slots.shape[2], 1)), 2)
         start, kernel = self._hidden_layer(user)
-        return self._output(ops.expand_dims(start, 1) + ops.matmul(items, kernel))
+        return self._output(ops.expand_dims(start, 1) + batch_matmul(items, kernel))
 
     def linearise(self, user: Any, item: Any) -> tuple[Any, Any]:
         """(base, slope) such that the score of p against the mixture q is base + <slope, q>.

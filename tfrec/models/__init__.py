@@ -6,5 +6,6 @@ from tfrec.models.cdl import CDL
 from tfrec.models.dumn import DUMN
 from tfrec.models.ktgan import KTGAN
 from tfrec.models.popularity import Popularity
+from tfrec.models.two_stage import TwoStage
 
-__all__ = ["AFM", "CDL", "DUMN", "KTGAN", "Popularity", "Recommender"]
+__all__ = ["AFM", "CDL", "DUMN", "KTGAN", "Popularity", "Recommender", "TwoStage"]

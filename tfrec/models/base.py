@@ -18,6 +18,7 @@ from tfrec.data.atomic import replacing
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
+from tfrec.data.fields import Fields
 from tfrec.data.schema import Schema
 from tfrec.data.storage import load_data, save_data
 from tfrec.models import fitting, updating
@@ -51,6 +52,9 @@ class Recommender(Trainer):
     predicts = "score"
     #: Whether `fit` works under a `tf.distribute` strategy with several replicas.
     distributes = True
+    #: Whether `similar_items` has an answer.
+    knows_similarity = True
+    exporter: ClassVar[Any]  # set by tfrec.export
     data: EncodedData
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -78,6 +82,11 @@ class Recommender(Trainer):
             )
         self.schema = data
         return data
+
+    @classmethod
+    def suits(cls, data: Dataset) -> bool:
+        """Whether the data has what the model is for."""
+        return True
 
     def can_use(self, where: str, name: str, kind: str) -> bool:
         return kind in self.uses.get(where, ())
@@ -197,6 +206,8 @@ class Recommender(Trainer):
 
         `candidates` and `exclude` are lists, or DataFrames of the item column and `similar`.
         """
+        if not self.knows_similarity:
+            raise ValueError(f"{type(self).__name__} knows nothing of which items are alike.")
         return verbs.similar_items(self.scorer(), items, k, candidates, exclude)
 
     def explain(self, user: Any, item: Any, history: Any = None) -> pd.DataFrame:
@@ -207,6 +218,14 @@ class Recommender(Trainer):
     def reason(self, user: Any, item: Any, history: Any = None) -> str:
         """One readable line on why the item suits the user."""
         return explanations.reason(self.explain(user, item, history), self.phrase)
+
+    def user_vectors(self, users: Any = None, history: Any = None) -> pd.DataFrame:
+        """Vectors by user (by default all) whose inner products with `item_vectors` are the scores."""
+        return verbs.user_vectors(self.scorer(), users, history)
+
+    def item_vectors(self) -> pd.DataFrame:
+        """Vectors by item, for any index that searches by inner product."""
+        return verbs.item_vectors(self.scorer())
 
     def extend(self, more_data: Dataset | pd.DataFrame) -> Self:
         """A new model that also knows these events, users and items. Follow it with `fit()`."""
@@ -247,6 +266,15 @@ class Recommender(Trainer):
         """Fills in the rows of new items, after the old model's weights have been copied."""
 
     # What a model defines for serving
+
+    def context_fields(self) -> Fields:
+        """The context features that requests to an export carry."""
+        usable = (
+            f
+            for f in self.data.context
+            if self.can_use("context", f.name, type(f.feature).__name__)
+        )
+        return Fields(tuple(usable))
 
     def item_tables(self) -> dict[str, np.ndarray]:
         """Arrays with a row per item index. `similar_items` compares "similar", or else "vector"."""
@@ -343,11 +371,7 @@ class Recommender(Trainer):
 
     def export(self, filepath: str | Path, format: str = "tf_saved_model", **kwargs: Any) -> None:
         """Keras's `export`: a SavedModel in this very folder, or a "litert" file, with raw ids."""
-        from tfrec.export import (
-            export_as,
-        )  # the one import against the layering: Keras puts it here
-
-        export_as(self, Path(filepath), format)
+        self.exporter(self, Path(filepath), format)
 
     def get_config(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "schema": asdict(self.schema), **self.arguments}
@@ -375,6 +399,8 @@ class _State:
         self.arguments = arguments
         self.scorer: Scorer | None = None
         self.stale = False
+        self.stages: Any = None
+        self.joined: Any = None
 
 
 def require(value: Any, name: str, valid: bool | tuple, expected: str = "") -> None:

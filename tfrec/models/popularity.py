@@ -29,6 +29,8 @@ class Popularity(Recommender):
         seed: Unused; there so that all models can be built alike.
     """
 
+    knows_similarity = False
+
     def __init__(self, data: Source, seed: int = 0) -> None:
         schema = self.hold(data)
         self.predicts = next(
@@ -80,6 +82,3 @@ class Popularity(Recommender):
 
     def predict_items(self, encoded: Encoded, items: Items, candidates: tf.Tensor) -> tf.Tensor:
         return items["prediction"].rows(candidates) * encoded["vector"]
-
-    def similar_items(self, *args: Any, **kwargs: Any) -> pd.DataFrame:
-        raise ValueError("Popularity knows nothing of which items are alike.")

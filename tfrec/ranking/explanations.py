@@ -30,12 +30,23 @@ def split_one(
 
 
 def parts_frame(split: dict[str, np.ndarray], names: list[str], items: Vocabulary) -> pd.DataFrame:
-    """A row for each named part, and one for each history item that has a share."""
-    rows = [(name, None, x) for name, x in zip(names, split["parts"], strict=True)]
+    """A `split_score` as a frame."""
+    history = {}
     if "history_items" in split:
         used = split["history_items"] > 0
-        ids, shares = items.decode(split["history_items"][used]), split["history_parts"][used]
-        rows += [(HISTORY, id_, share) for id_, share in zip(ids, shares, strict=True)]
+        history = dict(
+            zip(
+                items.decode(split["history_items"][used]),
+                split["history_parts"][used],
+                strict=True,
+            )
+        )
+    return rows_frame(dict(zip(names, split["parts"], strict=True)), history)
+
+
+def rows_frame(parts: dict[str, Any], history: dict[Any, Any]) -> pd.DataFrame:
+    """A row for each named part, and one for each history item that has a share."""
+    rows = [(name, None, x) for name, x in parts.items()] + [(HISTORY, *x) for x in history.items()]
     frame = pd.DataFrame(rows, columns=["part", "value", "contribution"], dtype=object)
     return frame.astype({"part": "str", "contribution": float})
 

@@ -10,11 +10,11 @@ import pandas as pd
 from scipy import sparse
 
 from tfrec.data.arrays import batches_by_length, group_offsets, pad_rows
-from tfrec.data.columns import get_column
+from tfrec.data.columns import Columns, get_column
 from tfrec.data.dataset import Dataset
-from tfrec.data.events import Events, parse_columns
+from tfrec.data.events import parse_columns, signals_of
 from tfrec.data.fields import Fields
-from tfrec.data.ids import Vocabulary, as_column, clean_ids
+from tfrec.data.ids import Vocabulary, as_column, clean_ids, hash_ids
 from tfrec.data.limits import MAX_HISTORY, MAX_K, check_limit
 from tfrec.progress import progress
 from tfrec.ranking.query import Request
@@ -39,6 +39,25 @@ def known_items(vocabulary: Vocabulary, ids: Any, where: str) -> np.ndarray:
     return items
 
 
+def fresh_events(history: Any, names: Columns) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+    """The `history` argument as a frame in order of time, and its signals."""
+    if isinstance(history, Dataset):
+        history = history.interactions
+    elif not isinstance(history, pd.DataFrame):
+        history = as_column(history, names.item).to_frame()
+    ids = get_column(history, names.item, "history")
+    if len(history) > MAX_HISTORY:
+        longest = (
+            history[names.user].value_counts().max() if names.user in history else len(history)
+        )
+        check_limit(longest, MAX_HISTORY, "The length of a user's history")
+    parsed = parse_columns(history, names)
+    if "time" in parsed:
+        order = np.lexsort((hash_ids(clean_ids(ids)), parsed["time"]))  # ties go as in training
+        history, parsed = history.iloc[order], {role: x[order] for role, x in parsed.items()}
+    return history, signals_of(parsed, len(history))
+
+
 def context_inputs(fields: Fields, matrix: sparse.csr_array) -> dict[str, np.ndarray]:
     """Encoded context rows in the form of `Request.context`."""
     starts, lengths = matrix.indptr[:-1], np.diff(matrix.indptr)
@@ -60,17 +79,30 @@ class Lists:
     columns: dict[str, np.ndarray]
 
     @classmethod
-    def shared(cls, n_rows: int, columns: dict[str, np.ndarray]) -> "Lists":
-        return cls(np.zeros(n_rows, int), np.full(n_rows, len(columns["item"])), columns)
-
-    @classmethod
-    def owned(cls, asked: pd.Series, owners: pd.Series, columns: dict[str, np.ndarray]) -> "Lists":
-        """Gives each asked id the entries that it owns, in their order."""
+    def of(
+        cls, asked: pd.Series, owners: pd.Series | None, columns: dict[str, np.ndarray]
+    ) -> "Lists":
+        """Gives each asked id the entries that it owns, in their order. Without owners, all."""
+        if owners is None:
+            return cls(
+                np.zeros(len(asked), int), np.full(len(asked), len(columns["item"])), columns
+            )
         vocabulary = Vocabulary(str(asked.name), clean_ids(asked).unique())
         owner, row = vocabulary.encode(owners), vocabulary.encode(asked)
         order, offsets = np.argsort(owner, kind="stable"), group_offsets(owner, len(vocabulary))
         ordered = {name: values[order] for name, values in columns.items()}
         return cls(offsets[row], np.diff(offsets)[row], ordered)
+
+    @staticmethod
+    def split_given(
+        given: Any, asked: pd.Series, column: str, item: str
+    ) -> tuple[pd.Series, pd.Series | None]:
+        """The items of an allow or deny list, and their owners if it is a DataFrame of pairs."""
+        if not isinstance(given, pd.DataFrame):
+            return as_column(given, item), None
+        if asked.name in given.columns and column in given.columns:
+            return given[column], given[asked.name]
+        return get_column(given, item, "list of items"), None
 
     def pad(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         starts, lengths = self.starts[rows], self.lengths[rows]
@@ -98,27 +130,12 @@ class Asked:
         return len(self.users)
 
     def _fresh_events(self, history: Any) -> Lists:
-        names, context = self.scorer.data.columns, self.scorer.data.context
-        if isinstance(history, Dataset):
-            history = history.interactions
-        elif not isinstance(history, pd.DataFrame):
-            history = as_column(history, names.item).to_frame()
-        ids = get_column(history, names.item, "history")
-        owned = names.user in history.columns
-        longest = history[names.user].value_counts().max() if owned and len(ids) else len(ids)
-        check_limit(longest, MAX_HISTORY, "The length of a user's history")
-        items = known_items(self.scorer.data.items.vocabulary, ids, "history")
-        none = np.zeros_like(items)
-        events = Events(
-            none, items, parse_columns(history, names), sparse.csr_array((len(items), 1)), none
-        )
-        order = events.in_order()
-        columns = {"item": items[order]} | {r: x[order] for r, x in events.signals().items()}
-        if any(field.name in history.columns for field in context):
-            columns |= context.situation_columns(context.encode(history)[order])
-        if owned:
-            return Lists.owned(self.ids, history[names.user].iloc[order], columns)
-        return Lists.shared(len(self), columns)
+        data = self.scorer.data
+        frame, columns = fresh_events(history, data.columns)
+        columns["item"] = known_items(data.items.vocabulary, frame[data.columns.item], "history")
+        if any(field.name in frame.columns for field in data.context):
+            columns |= data.context.situation_columns(data.context.encode(frame))
+        return Lists.of(self.ids, frame.get(data.columns.user), columns)
 
     def request(self, rows: np.ndarray) -> Request:
         users = self.users[rows]

@@ -111,6 +111,9 @@ class Scorer:
         query = Query(rows, stored, fresh, context, self.data.scale)
         return self.model.encode_users(query, self.items)
 
+    def encoded(self, request: Request, name: str) -> tf.Tensor:
+        return self.encode(request)[name]
+
     def seen(self, request: Request) -> tf.Tensor:
         """The [users, n] items that each user has seen, padded with 0."""
         lists = [] if self._seen is None else [self._seen.gather(request.user)["item"]]
@@ -182,17 +185,23 @@ class Scorer:
         scores = tf.ensure_shape(scores + tf.where(column > 0, 0.0, RULED_OUT), [None, self.width])
         return best_of_catalogue(scores, k, tf.concat([denied, column], 1))
 
-    def run(self, method: str, *arguments: Any) -> Any:
+    def run(self, method: str, *arguments: Any, **constants: str) -> Any:
         """Calls a method on NumPy arrays, as a graph that is traced once for all sizes."""
         flat = tf.nest.flatten(arguments)
         given = [np.asarray(x) for x in flat if x is not None]
-        key = (method, repr(tf.nest.pack_sequence_as(arguments, [x is None for x in flat])))
+        key = (
+            method,
+            *constants.values(),
+            repr(tf.nest.pack_sequence_as(arguments, [x is None for x in flat])),
+        )
         if key not in self._functions:
 
             def call(*tensors: tf.Tensor) -> Any:
                 remaining = iter(tensors)
                 filled = [None if x is None else next(remaining) for x in flat]
-                return getattr(self, method)(*tf.nest.pack_sequence_as(arguments, filled))
+                return getattr(self, method)(
+                    *tf.nest.pack_sequence_as(arguments, filled), **constants
+                )
 
             specs = [tf.TensorSpec([None] * x.ndim, x.dtype) for x in given]
             self._functions[key] = tf.function(call, autograph=False).get_concrete_function(*specs)

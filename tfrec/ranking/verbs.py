@@ -1,6 +1,6 @@
 """`recommend`, `similar_items` and `predict`: DataFrames in and out, over any model's scorer."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from tfrec.data.columns import get_column, refuse_cells
 from tfrec.data.ids import as_column, clean_ids
 from tfrec.ranking.requests import MAX_GATHERED, MAX_SCORES, Asked, Lists, checked_k, known_items
 from tfrec.ranking.scorer import Scorer
+from tfrec.ranking.top_k import RULED_OUT
 
 PAIR_COST = 64  # floats in memory for each score of a model that is no dot product
 
@@ -30,29 +31,20 @@ class _Filters:
     ) -> "_Filters":
         vocabulary = scorer.data.items.vocabulary
 
-        def read(given: Any, what: str) -> np.ndarray | Lists | None:
+        def read(given: Any, warn: bool) -> tuple[np.ndarray | None, Lists | None]:
             if given is None:
-                return None
-            is_frame = isinstance(given, pd.DataFrame)
-            of_pairs = is_frame and asked.name in given.columns and column in given.columns
-            if is_frame:
-                given_ids = get_column(given, column if of_pairs else vocabulary.name, what)
-            ids = given_ids if is_frame else given
-            items = (
-                known_items(vocabulary, ids, what)
-                if what == "candidates"
-                else vocabulary.encode(ids)
+                return None, None
+            ids, owners = Lists.split_given(given, asked, column, vocabulary.name)
+            items = known_items(vocabulary, ids, "candidates") if warn else vocabulary.encode(ids)
+            return (
+                (items, None)
+                if owners is None
+                else (None, Lists.of(asked, owners, {"item": items}))
             )
-            return Lists.owned(asked, given[asked.name], {"item": items}) if of_pairs else items
 
-        allowed, denied = read(candidates, "candidates"), read(exclude, "exclusions")
-        shared = [x if isinstance(x, np.ndarray) else None for x in (allowed, denied)]
-        nothing = Lists.shared(len(asked), {"item": np.zeros(0, np.int32)})
-        return cls(
-            scorer.penalties(*shared),
-            allowed if isinstance(allowed, Lists) else None,
-            denied if isinstance(denied, Lists) else nothing,
-        )
+        (allowed, own_allowed), (denied, own_denied) = read(candidates, True), read(exclude, False)
+        nothing = Lists.of(asked, None, {"item": np.zeros(0, np.int32)})
+        return cls(scorer.penalties(allowed, denied), own_allowed, own_denied or nothing)
 
 
 def recommend(
@@ -71,7 +63,7 @@ def recommend(
     if lists is None and candidates is not None and not scorer.scans_catalogue:
         allowed = np.flatnonzero(filters.penalties == 0).astype(np.int32)
         if len(allowed) <= MAX_GATHERED:
-            lists = Lists.shared(len(asked), {"item": allowed})
+            lists = Lists.of(asked.ids, None, {"item": allowed})
 
     def answer(rows: np.ndarray) -> Any:
         rest = (top, filters.denied.pad(rows)["item"], filters.penalties, bool(exclude_seen))
@@ -81,7 +73,12 @@ def recommend(
 
     cost = 1 if scorer.scans_catalogue or lists is not None else PAIR_COST
     batches = asked.batches(scorer.width * cost, 0 if lists is None else lists.lengths)
-    return _frame(scorer, asked.ids, names.item, ((rows, *answer(rows)) for rows in batches))
+    return ranked_frame(
+        asked.ids,
+        names.item,
+        ((rows, *answer(rows)) for rows in batches),
+        scorer.data.items.vocabulary.decode,
+    )
 
 
 def similar_items(
@@ -104,21 +101,25 @@ def similar_items(
 
     size = max(1, MAX_SCORES // scorer.width) if filters.candidates is None else 1
     batches = batches_by_length(filters.denied.lengths, size, MAX_SCORES)
-    return _frame(scorer, ids, "similar", ((rows, *answer(rows)) for rows in batches))
+    return ranked_frame(
+        ids, "similar", ((rows, *answer(rows)) for rows in batches), vocabulary.decode
+    )
 
 
-def _frame(scorer: Scorer, asked: pd.Series, column: str, answers: Iterable[Any]) -> pd.DataFrame:
+def ranked_frame(
+    asked: pd.Series, column: str, answers: Iterable[Any], decode: Callable[[np.ndarray], pd.Index]
+) -> pd.DataFrame:
     """Batches of (rows, items, scores) as one frame, in the order asked."""
     parts = [(np.zeros(0, int), np.zeros(0, np.int32), np.zeros(0, np.float32))]
     for rows, items, scores in answers:
-        used = items > 0
+        used = scores > RULED_OUT / 2
         parts.append((np.repeat(rows, used.sum(1)), items[used], scores[used]))
     rows, items, scores = map(np.concatenate, zip(*parts, strict=True))
     order = np.argsort(rows, kind="stable")
     return pd.DataFrame(
         {
             asked.name: clean_ids(asked).take(rows[order]),
-            column: scorer.data.items.vocabulary.decode(items[order]),
+            column: decode(items[order]),
             "score": scores[order],
             "rank": places(np.bincount(rows)) + 1,
         }
@@ -141,3 +142,34 @@ def predict(scorer: Scorer, pairs: pd.DataFrame) -> np.ndarray:
         used = np.arange(scores.shape[1]) < lengths[rows, None]
         predictions[order[ranges(starts[rows], lengths[rows])]] = scores[used]
     return predictions
+
+
+def encoded_rows(asked: Asked, name: str) -> pd.DataFrame:
+    """One entry of the model's `encode_users`, by user."""
+    parts = {
+        tuple(rows): asked.scorer.run("encoded", asked.request(rows), name=name)
+        for rows in asked.batches(1)
+    }
+    order = np.argsort([row for rows in parts for row in rows])
+    values = np.concatenate(list(parts.values()))[order] if parts else None
+    return pd.DataFrame(values, clean_ids(asked.ids).rename(asked.ids.name))
+
+
+def user_vectors(scorer: Scorer, users: Any, history: Any) -> pd.DataFrame:
+    _need_vectors(scorer)
+    everyone = scorer.data.users.vocabulary.ids
+    return encoded_rows(
+        Asked(scorer, everyone.sort_values() if users is None else users, history), "vector"
+    )
+
+
+def item_vectors(scorer: Scorer) -> pd.DataFrame:
+    _need_vectors(scorer)
+    return scorer.data.items.vocabulary.frame(scorer.items["vector"].values().numpy())
+
+
+def _need_vectors(scorer: Scorer) -> None:
+    if not scorer.model.dot_product:
+        raise ValueError(
+            f"This {type(scorer.model).__name__}'s score is no inner product of vectors."
+        )

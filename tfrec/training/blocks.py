@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import tensorflow as tf
 
 from tfrec.data.arrays import cut_runs, group_offsets, ranges
 from tfrec.data.encoded import EncodedData
@@ -22,6 +23,11 @@ def block_epochs(steps: int, updating: bool) -> int:
     """Small data needs many epochs, and large data few: 100 at 4 steps each, 5 from 600 on."""
     epochs = int(np.clip(round(230 / steps**0.6), 5, 100))
     return max(1, epochs // 8) if updating else epochs
+
+
+def log_chances(scores: tf.Tensor, inputs: dict, targets: dict) -> tf.Tensor:
+    """The log softmax over a block's items, less those "shown", corrected by their "log_chance"."""
+    return tf.nn.log_softmax(scores - (targets["log_chance"] + 30 * tf.sign(inputs["shown"])))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import tensorflow as tf
 from scipy import sparse
 
 from tfrec.data.arrays import batches_by_length, pad_rows
+from tfrec.layers.products import dots, pool
 
 STEPS = 6  # of conjugate gradients; whitening leaves few distinct eigenvalues
 BATCH_FLOATS = 2**21
@@ -28,16 +29,6 @@ def whitener(vectors: Any, unobserved: float, penalty: float) -> tf.Tensor:
     values, basis = tf.linalg.eigh(gram)
     scaled = basis * tf.math.rsqrt(unobserved * tf.maximum(values, 0) + penalty)
     return tf.cast(tf.matmul(scaled, basis, transpose_b=True), tf.float32)
-
-
-def combine(weights: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
-    """Each row's weighted sum: [rows, n] and [rows, n, dim] to [rows, dim]."""
-    return tf.squeeze(tf.matmul(tf.expand_dims(weights, 1), items), 1)
-
-
-def scores(vectors: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
-    """Each row's inner products: [rows, dim] and [rows, n, dim] to [rows, n]."""
-    return tf.squeeze(tf.matmul(tf.expand_dims(vectors, 1), items, transpose_b=True), 1)
 
 
 def item_weights(
@@ -59,7 +50,7 @@ def item_weights(
     solution, direction = tf.zeros_like(residual), residual
     size = tf.reduce_sum(residual * residual, 1, keepdims=True)
     for _ in range(STEPS):
-        image = direction + root * scores(combine(root * direction, items), items)
+        image = direction + root * dots(pool(root * direction, items), items)
         step = size / (tf.reduce_sum(direction * image, 1, keepdims=True) + 1e-20)
         solution, residual = solution + step * direction, residual - step * image
         size, previous = tf.reduce_sum(residual * residual, 1, keepdims=True), size
@@ -77,7 +68,7 @@ def _batch_solver() -> Any:
         start: tf.Tensor,
     ) -> Any:
         items = tf.gather(table, columns)
-        return combine(item_weights(items, confidence, unobserved, scores(start, items)), items)
+        return pool(item_weights(items, confidence, unobserved, dots(start, items)), items)
 
     matrix, indices = tf.TensorSpec([None, None]), tf.TensorSpec([None, None], tf.int32)
     return tf.function(solve, autograph=False).get_concrete_function(

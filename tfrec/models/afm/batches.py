@@ -109,8 +109,7 @@ class AFMBatches:
         used = self.blocks.is_target[block.pairs] & ~np.isnan(self.ratings[block.pairs])
         pairs = block.pairs[used]
         inputs["seen"] = block.matrix(self.is_history[block.pairs])
-        inputs["pair_row"] = block.row[used]
-        inputs["pair_cell"] = block.row[used] * len(block.items) + block.column[used]
+        inputs["pairs"] = np.column_stack([block.row[used], block.column[used]])
         if self.drift is not None:
             inputs["drift"] = self.drift[pairs]
         targets["rating"], targets["rating_weight"] = self.ratings[pairs], self.confidence[pairs]
@@ -128,8 +127,7 @@ class AFMBatches:
         if self.sketches is not None:
             inputs["sketches"] = self.sketches[block.items]
         weights = confidence * np.where(self.positive[pairs], 1, DISLIKED_TARGET) * scale
-        targets["choice_cell"] = (block.row * len(block.items) + block.column)[~shown]
-        targets["choice_weight"] = weights[~shown]
+        targets["chosen"] = block.matrix(weights * ~shown)
         targets["log_chance"] = np.log(block.item_chance)
 
 

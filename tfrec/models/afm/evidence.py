@@ -10,7 +10,7 @@ import keras
 from keras import ops
 
 from tfrec.data.fields import SKETCH_SIZE
-from tfrec.layers.history_pooling import pool
+from tfrec.layers.products import pool
 
 
 class Evidence(keras.layers.Layer):

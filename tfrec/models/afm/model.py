@@ -15,16 +15,17 @@ from tfrec.data.encoded import EncodedData
 from tfrec.data.fields import SKETCH_SIZE
 from tfrec.data.ids import clean_ids
 from tfrec.layers import GatedAttentionUnit, Lookup
-from tfrec.layers.history_pooling import pool
+from tfrec.layers.products import pool
 from tfrec.models.afm import audience, drift, evidence, explanations
 from tfrec.models.afm.batches import AFMBatches, bags
-from tfrec.models.afm.towers import ChoiceTower, RatingTower, Reliance
+from tfrec.models.afm.towers import Cells, ChoiceTower, RatingTower, Reliance
 from tfrec.models.base import EVERY_KIND, Recommender, Source, require
 from tfrec.ranking.interface import Encoded, Items
 from tfrec.ranking.query import Pairs, Query
 from tfrec.ranking.requests import Asked
+from tfrec.ranking.verbs import encoded_rows
 from tfrec.training.batches import Batches, as_inputs, symbolic_inputs
-from tfrec.training.blocks import block_epochs
+from tfrec.training.blocks import block_epochs, log_chances
 from tfrec.training.optimizers import RowAdam
 
 DIMS = {"choice": 40, "rating": 16}
@@ -118,7 +119,7 @@ class AFM(Recommender):
             shapes["sketches"] = ((self.n_slots - 1) * SKETCH_SIZE,)
         if self.rating:
             shapes |= {"user_prior": (), "shared_prior": (), "seen": (None,)}
-            shapes |= {"pair_row": "int32", "pair_cell": "int32"}
+            shapes |= {"pairs": ("int32", 2)}
         else:
             del shapes["user"]
         return symbolic_inputs(shapes | ({"drift": (drift.N_FEATURES,)} if self.drift else {}))
@@ -146,11 +147,9 @@ class AFM(Recommender):
         if self.choice:
             outputs["choice"] = scores["choice"]
         if self.rating:
-            scaled = scores["rating"] * ops.expand_dims(ops.exp(log_scale), 1) + ops.expand_dims(
-                bias, 1
-            )
-            outputs["rating"] = ops.take(ops.reshape(scaled, (-1,)), x["pair_cell"], axis=0)
-            outputs["log_precision"] = ops.take(log_precision, x["pair_row"], axis=0)
+            raters = ops.take(ops.stack([ops.exp(log_scale), bias, log_precision], 1), x["pairs"][:, 0], axis=0)
+            outputs["rating"] = Cells()(scores["rating"], x["pairs"]) * raters[:, 0] + raters[:, 1]
+            outputs["log_precision"] = raters[:, 2]
             if self.drift:
                 outputs["rating"] += self.drift(x["drift"])[:, 0]
         return outputs
@@ -193,9 +192,7 @@ class AFM(Recommender):
     def loss_terms(self, inputs: dict, targets: dict, outputs: Any) -> dict[str, tf.Tensor]:
         sums = {}
         if self.choice:
-            logits = outputs["choice"] - (targets["log_chance"] + 30 * tf.sign(inputs["shown"]))
-            chosen = tf.gather(tf.reshape(tf.nn.log_softmax(logits), [-1]), targets["choice_cell"])
-            sums["choice"] = -tf.reduce_sum(chosen * targets["choice_weight"])
+            sums["choice"] = -tf.reduce_sum(targets["chosen"] * log_chances(outputs["choice"], inputs, targets))
         if self.rating:
             error, log_precision = outputs["rating"] - targets["rating"], outputs["log_precision"]
             distance = 2 * tf.abs(error) if self.loss == "mean_absolute_error" else tf.square(error)
@@ -341,34 +338,27 @@ class AFM(Recommender):
         if not self.rating:
             return self.score_items(encoded, items, candidates)
         vectors = items["vector"].rows(candidates)
-        return self._stars(
-            self._scores({"rating": encoded["rating"]}, encoded["attention"], vectors)
-        )
+        deviations = self._scores({"rating": encoded["rating"]}, encoded["attention"], vectors)
+        return tf.clip_by_value(self._stars(deviations), *self._rating_range())
+
+    def _rating_range(self) -> tuple[float, float]:
+        ratings = self.data.events.columns["rating"]
+        return float(np.nanmin(ratings)), float(np.nanmax(ratings))
 
     def predict(
         self, x: pd.DataFrame | Dataset, batch_size: Any = None, verbose: Any = 0
     ) -> np.ndarray:
         """A rating within the training scale for each row, or without ratings the list's score."""
         predictions, frame = super().predict(x), self.frame_of(x)
-        if not self.rating:
+        if not self.drift or self.data.columns.time not in frame.columns:
             return predictions
-        if self.drift and self.data.columns.time in frame.columns:
-            predictions += (
-                self.data.scale.rating_std
-                * drift.at_rows(self.data, frame)
-                @ self.drift.kernel.numpy()[:, 0]
-            )
-        ratings = self.data.events.columns["rating"]
-        return predictions.clip(np.nanmin(ratings), np.nanmax(ratings))
+        shift = drift.at_rows(self.data, frame) @ self.drift.kernel.numpy()[:, 0]
+        return (predictions + self.data.scale.rating_std * shift).clip(*self._rating_range())
 
     def attention(self, users: Any, history: Any = None) -> pd.DataFrame:
         """Each user's distribution over the item's id and its fields, indexed by user."""
-        asked = Asked(self.scorer(), users, history)
-        shares = np.zeros((len(asked), self.n_slots), np.float32)
-        for rows in asked.batches(1):
-            shares[rows] = asked.scorer.run("encode", asked.request(rows))["attention"]
-        index = clean_ids(asked.ids).rename(self.data.columns.user)
-        return pd.DataFrame(shares, index, self.part_names()[1:])
+        shares = encoded_rows(Asked(self.scorer(), users, history), "attention")
+        return shares.reindex(columns=range(self.n_slots)).set_axis(self.part_names()[1:], axis=1)
 
     # Explanations
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import ops
 
 from tfrec.data.schema import Schema
@@ -17,7 +18,7 @@ from tfrec.layers import (
     MLPInteraction,
     VariationalEmbedding,
 )
-from tfrec.layers.history_pooling import pool
+from tfrec.layers.products import pool
 from tfrec.models.afm.audience import RANK
 
 Inputs = dict[str, Any]
@@ -57,7 +58,8 @@ class Tower:
         if self.n_fields:
             fields = ops.reshape(self.features(x, "item"), (-1, self.n_fields, self.dim + 1))
             slots = ops.concatenate([slots, fields], 1)
-        return slots[:, :, :-1], ops.sum(slots[:, :, -1], 1)
+        slots, biases = ops.split(slots, [self.dim], axis=2)
+        return slots, ops.sum(biases, (1, 2))
 
 
 class RatingTower(Tower):
@@ -130,6 +132,13 @@ class Projection(VariationalEmbedding):
 
     def compute_output_shape(self, x_shape: tuple) -> tuple:
         return (x_shape[0], self.output_dim)
+
+
+class Cells(keras.layers.Layer):
+    """The entries of a matrix at some (row, column) pairs."""
+
+    def call(self, matrix: Any, cells: Any) -> Any:
+        return tf.gather_nd(matrix, cells)  # its gradient is several times quicker than `take`'s
 
 
 class Reliance(keras.layers.Layer):

@@ -7,8 +7,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
+from tfrec.data.features import Text, Vector
 from tfrec.layers import Lookup, StackedDenoisingAutoencoder
+from tfrec.layers.products import dots, pool
 from tfrec.models.base import EVERY_KIND, Recommender, Source, require
 from tfrec.models.cdl.batches import training_batches, validation_batches
 from tfrec.ranking.interface import Encoded, Items
@@ -101,6 +104,10 @@ class CDL(Recommender):
         outputs = self.autoencoder(x["words"], x["columns"]) | {"vector": self.vectors(x["item"])}
         super().__init__(inputs=x, outputs=outputs, name="cdl")
 
+    @classmethod
+    def suits(cls, data: Dataset) -> bool:
+        return any(isinstance(x, Text | Vector) for x in data.item_features.values())
+
     # Training
 
     def default_optimizer(self) -> keras.optimizers.Optimizer:
@@ -156,9 +163,9 @@ class CDL(Recommender):
             tf.matmul(self.vectors(targets[name]), whitener) for name in ("history", "held_out")
         )
         weights = least_squares.item_weights(history, targets["history_confidence"], unobserved)
-        users = least_squares.combine(weights, history)
+        users = pool(weights, history)
         missed = targets["held_out_confidence"] * tf.square(
-            1 - least_squares.scores(users, held_out)
+            1 - dots(users, held_out)
         )
         # b times the squared scores of all items, from the definition of the whitener.
         spread = tf.square(users) - self.arguments["user_penalty"] * tf.square(
@@ -231,14 +238,14 @@ class CDL(Recommender):
             history, pairs.confidence * pairs.positive, self.solution.unobserved
         )
         vector = tf.pad(
-            least_squares.combine(weights, history), [[0, 0], [0, 1]], constant_values=1.0
+            pool(weights, history), [[0, 0], [0, 1]], constant_values=1.0
         )
         liked = pairs.item * tf.cast(pairs.positive, tf.int32)
         return {"vector": vector, "history": history, "weights": weights, "liked": liked}
 
     def split_score(self, encoded: Encoded, items: Items, item: tf.Tensor) -> dict[str, tf.Tensor]:
         vector, popularity = tf.split(items["vector"].rows(item), [self.arguments["dim"], 1], 1)
-        shares = encoded["weights"] * least_squares.scores(vector, encoded["history"])
+        shares = encoded["weights"] * dots(vector, encoded["history"])
         return {"parts": popularity, "history_items": encoded["liked"], "history_parts": shares}
 
 

@@ -28,7 +28,7 @@ from tfrec.ranking.query import Query
 from tfrec.training.batches import Batches, as_inputs, bag_inputs, symbolic_inputs
 from tfrec.training.optimizers import RowAdam
 
-RUN_LENGTH = 24  # impressions that share a copy of the histories
+RUN_LENGTH = 40  # impressions that share a copy of the histories
 REPLAY = 1.5  # old rows that an update goes over for each new one
 
 
@@ -86,7 +86,7 @@ class DUMN(Recommender):
         triplet: float = 0.02,
         fusion: keras.layers.Layer | None = None,
         heads: int = 2,
-        band: int | None = 8,
+        band: int | None = 4,
         units: Sequence[int] = (128, 64),
         learning_rate: float = 0.004,
         seed: int = 0,
@@ -170,6 +170,10 @@ class DUMN(Recommender):
             "context": network.embed(x, "context"),
         }
         return network.head(pooled, counts, rows, examples)
+
+    @classmethod
+    def suits(cls, data: Dataset) -> bool:
+        return bool(data.columns.click and data.columns.time)
 
     # Training
 

@@ -16,10 +16,11 @@ from tfrec.layers import (
     UserMemoryNetwork,
     VariationalEmbedding,
 )
+from tfrec.layers.products import batch_matmul
 
 OPPOSITE = {"click": "unclick", "unclick": "click", "like": "dislike", "dislike": "like"}
 CLEANED_BY = {"click": "dislike", "unclick": "like"}
-RECENCY_SPANS = (1.5, 6.0, 24.0)  # in impressions
+LONGEST_SPAN, N_SPANS = 24.0, 3  # recent counts fade over 24, 6 and 1.5 impressions
 TRIPLET_EXAMPLES = 3
 WRITE_RATE = 0.05
 
@@ -60,16 +61,18 @@ class Summary(keras.layers.Layer):
         age = ops.cast(
             ops.expand_dims(rows["now"], 2) - ops.expand_dims(history["clock"], 1), "float32"
         )
-        age = ops.clip(age, 0, self.length)
+        recency = visible * ops.exp(ops.clip(age, 0, self.length) / -LONGEST_SPAN)
         counts = [ops.cast(rows["count"], "float32")]
-        counts += [ops.sum(visible * ops.exp(age / -span), 2) for span in RECENCY_SPANS]
+        for _ in range(N_SPANS):
+            counts.append(ops.sum(recency, 2))
+            recency = ops.square(ops.square(recency))
         for field in range(history["situation"].shape[2]):
             same = ops.equal(
                 ops.expand_dims(rows["situation"][:, :, field], 2),
                 ops.expand_dims(history["situation"][:, :, field], 1),
             )
             counts.append(ops.sum(visible * ops.cast(same, "float32"), 2))
-        shared = ops.matmul(visible, history["sketch"]) * rows["sketch"]
+        shared = batch_matmul(visible, history["sketch"]) * rows["sketch"]
         shape = (
             ops.shape(shared)[0],
             ops.shape(shared)[1],
@@ -83,7 +86,7 @@ class Summary(keras.layers.Layer):
     def compute_output_shape(self, history_shape: dict, rows_shape: dict) -> tuple:
         n_counts = (
             1
-            + len(RECENCY_SPANS)
+            + N_SPANS
             + history_shape["situation"][2]
             + history_shape["sketch"][2] // SKETCH_SIZE
         )

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
 from tfrec.data.histories import Stream
-from tfrec.layers.history_pooling import pool
+from tfrec.layers.products import pool
 from tfrec.models.dumn.network import Network, Tensors
 from tfrec.ranking.interface import Encoded, Items
 from tfrec.ranking.query import Query, latest

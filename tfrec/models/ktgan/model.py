@@ -10,7 +10,9 @@ import tensorflow as tf
 from keras import ops
 from scipy import sparse
 
+from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
+from tfrec.data.features import Category
 from tfrec.data.walks import MetaPath, TypedGraph
 from tfrec.layers import Lookup
 from tfrec.models.base import Recommender, Source, require
@@ -117,6 +119,10 @@ class KTGAN(Recommender):
         return super().can_use(where, name, kind) and (
             where == "item" or name == self.arguments["tags"]
         )
+
+    @classmethod
+    def suits(cls, data: Dataset) -> bool:
+        return data.graph is not None or any(isinstance(x, Category) for x in data.item_features.values())
 
     # Phase 1
 

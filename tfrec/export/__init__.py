@@ -1,0 +1,24 @@
+"""SavedModel, TFLite, TensorFlow Recommenders, and the TF Serving client."""
+
+from pathlib import Path
+
+from tfrec.export.client import Client
+from tfrec.export.lite import tflite
+from tfrec.export.recommenders import tfrs_index, tfrs_metric
+from tfrec.export.serving import saved_model, saved_model_at
+from tfrec.models.base import Recommender
+
+__all__ = ["Client", "saved_model", "tflite", "tfrs_index", "tfrs_metric"]
+
+
+def _export_as(model: Recommender, path: Path, format: str) -> None:
+    if format == "tf_saved_model":
+        saved_model_at(model, path)
+    elif format == "litert":
+        tflite(model, path)
+    else:
+        raise ValueError(f'format must be "tf_saved_model" or "litert". Received: {format!r}')
+
+
+# Keras puts `export` on the model, and models don't import this package.
+Recommender.exporter = staticmethod(_export_as)

@@ -1,0 +1,39 @@
+"""Batched products that stay quick when shapes vary from call to call."""
+
+from typing import Any
+
+import tensorflow as tf
+from keras import ops
+
+
+def batch_matmul(left: Any, right: Any, transpose_right: bool = False) -> Any:
+    """The product of each pair of matrices, of shapes (batch, m, k) and (batch, k, n).
+
+    On a CPU, `matmul` goes to oneDNN, which spends about a millisecond compiling for each new
+    shape. Histories have a new length in nearly every batch, and this version of the op is spared.
+    """
+
+    def product(x: Any, y: Any, flip_x: bool, flip_y: bool) -> Any:
+        return tf.raw_ops.BatchMatMulV3(x=x, y=y, Tout=tf.float32, adj_x=flip_x, adj_y=flip_y)
+
+    @tf.custom_gradient
+    def with_gradient(x: Any, y: Any) -> Any:
+        def gradient(upstream: Any) -> tuple[Any, Any]:
+            for_y = (upstream, x) if transpose_right else (x, upstream)
+            return product(upstream, y, False, not transpose_right), product(*for_y, True, False)
+
+        return product(x, y, False, transpose_right), gradient
+
+    return with_gradient(ops.convert_to_tensor(left), ops.convert_to_tensor(right))
+
+
+def pool(weights: Any, vectors: Any) -> Any:
+    """Each row's weighted sum of vectors, which are (n, dim) for all rows or (rows, n, dim)."""
+    if len(vectors.shape) == 2:
+        return ops.matmul(weights, vectors)
+    return ops.squeeze(batch_matmul(ops.expand_dims(weights, 1), vectors), 1)
+
+
+def dots(vectors: Any, others: Any) -> Any:
+    """Each row's inner products: (rows, dim) and (rows, n, dim) give (rows, n)."""
+    return ops.squeeze(batch_matmul(ops.expand_dims(vectors, 1), others, transpose_right=True), 1)

@@ -1,0 +1,185 @@
+"""Pictures of models and their results. Each function returns a Matplotlib figure."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from tfrec.data.dataset import Dataset
+from tfrec.evaluation import evaluate
+from tfrec.evaluation.metrics import calibration_bins
+from tfrec.models import AFM, DUMN, Recommender
+
+BLUE, ORANGE, GREY = "#2a6fb0", "#d9772b", "#9a9a9a"
+
+
+def _panels(
+    count: int = 1, width: float = 6.0, height: float = 3.6, **options: Any
+) -> tuple[Figure, Any]:
+    figure, axes = pyplot.subplots(
+        1, count, figsize=(width, height), layout="constrained", squeeze=False, **options
+    )
+    pyplot.close(figure)  # a notebook then shows the returned figure once
+    for panel in axes[0]:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes[0]
+
+
+def _plain(text: Any) -> str:
+    """Users' text, shortened, and never read as TeX."""
+    text = " ".join(str(text).split())
+    return (text if len(text) <= 40 else text[:39] + "…").replace("$", r"\$")
+
+
+def _bars(panel: Any, labels: Sequence[Any], values: Any, colours: Any, layout: str) -> None:
+    bars = panel.barh(np.arange(len(labels)), values, color=colours)
+    panel.set_yticks(np.arange(len(labels)), map(_plain, labels))
+    panel.bar_label(bars, fmt=layout, padding=3, fontsize=9)
+    panel.margins(x=0.18)
+    panel.yaxis.set_inverted(True)
+
+
+def attention(model: AFM, user: Any, history: Any = None) -> Figure:
+    """A user's attention over an item's id and its fields."""
+    shares = model.attention([user], history).iloc[0].sort_values(ascending=False)
+    figure, (panel,) = _panels(height=1.3 + 0.35 * len(shares))
+    _bars(panel, list(shares.index), shares, BLUE, "{:.0%}")
+    panel.axvline(1 / len(shares), color=GREY, linestyle=":")
+    panel.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    panel.set(
+        title=f"What user {_plain(user)} pays attention to",
+        xlabel="Share of attention (dotted: equal shares)",
+    )
+    return figure
+
+
+def contributions(
+    model: Recommender, user: Any, item: Any, history: Any = None, top: int = 10
+) -> Figure:
+    """The parts of one score. Those beyond the `top` largest are added up in one bar."""
+    parts = model.explain(user, item, history)
+    shown = parts.loc[parts["contribution"].abs().nlargest(top).index].sort_index()
+    labels = [
+        part if pd.isna(value) else f"{part}: {value}"
+        for part, value in zip(shown["part"], shown["value"], strict=True)
+    ]
+    values = list(shown["contribution"])
+    if len(parts) > top:
+        labels.append(f"{len(parts) - top} others")
+        values.append(parts["contribution"].sum() - sum(values))
+    figure, (panel,) = _panels(width=6.5, height=1.3 + 0.32 * len(labels))
+    _bars(panel, labels, values, [BLUE if value >= 0 else ORANGE for value in values], "{:+.2g}")
+    panel.axvline(0, color="black", linewidth=0.8)
+    panel.set(
+        title=f"Why item {_plain(item)} for user {_plain(user)}",
+        xlabel=f"Contribution (total {sum(values):.3g})",
+    )
+    return figure
+
+
+def training_curves(history: Any) -> Figure:
+    """Each term that `fit` logged, by epoch, with its validation curve if there is one."""
+    logs = getattr(history, "history", history)
+    names = sorted(
+        (name for name in logs if not name.startswith("val_")), key=lambda name: name != "loss"
+    )
+    figure, panels = _panels(len(names), width=max(4.0, 2.8 * len(names)), height=2.8)
+    for panel, name in zip(panels, names, strict=True):
+        for key, label, colour in ((name, "training", BLUE), (f"val_{name}", "validation", ORANGE)):
+            if np.any(values := logs.get(key, [])):
+                panel.plot(
+                    np.arange(len(values)) + 1,
+                    values,
+                    color=colour,
+                    label=label,
+                    marker="." if len(values) < 15 else "",
+                )
+        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        panel.set(title=name.replace("_", " "), xlabel="Epoch")
+    if "val_loss" in logs:
+        panels[0].legend(frameon=False)
+    return figure
+
+
+def metric_at_k(
+    models: Recommender | Mapping[str, Recommender],
+    test: Dataset,
+    metric: str = "recall",
+    ks: Sequence[int] = (1, 2, 5, 10, 20, 50, 100),
+) -> Figure:
+    """A list metric against the list's length, for one model or several by name."""
+    figure, (panel,) = _panels()
+    for name, model in (
+        models if isinstance(models, Mapping) else {type(models).__name__: models}
+    ).items():
+        panel.plot(
+            ks,
+            list(evaluate(model, test, [f"{metric}@{k}" for k in ks]).values()),
+            marker="o",
+            label=_plain(name),
+        )
+    panel.set(xscale="log", xlabel="k", ylabel=f"{metric}@k", ylim=0)
+    panel.set_xticks(ks, map(str, ks))
+    panel.minorticks_off()
+    panel.legend(frameon=False)
+    return figure
+
+
+def comparison(table: pd.DataFrame) -> Figure:
+    """A panel for each column of the table that `tfrec.compare` gives."""
+    figure, panels = _panels(
+        table.shape[1], width=1 + 2.4 * table.shape[1], height=1.1 + 0.4 * len(table), sharey=True
+    )
+    for panel, name in zip(panels, table, strict=True):
+        _bars(
+            panel,
+            list(table.index),
+            table[name],
+            [GREY if model == "Popularity" else BLUE for model in table.index],
+            "{:.3g}",
+        )
+        panel.margins(x=0.3)
+        panel.set(title=name, xticks=[])
+        panel.spines["bottom"].set_visible(False)
+    return figure
+
+
+def calibration(model: Recommender, test: Dataset, bins: int = 10) -> Figure:
+    """Observed against predicted click rates, in bins of equal size."""
+    if model.predicts != "click":
+        raise ValueError(
+            f"Calibration needs a model that predicts clicks, and this {type(model).__name__} does not."
+        )
+    points = calibration_bins(model.data.encode(test).signals()["click"], model.predict(test), bins)
+    figure, (panel,) = _panels(width=4.2, height=4.0)
+    limit = 1.05 * points[["predicted", "observed"]].to_numpy().max()
+    panel.plot([0, limit], [0, limit], color=GREY, linestyle=":", label="perfect")
+    panel.plot(
+        points["predicted"], points["observed"], color=BLUE, marker="o", label=type(model).__name__
+    )
+    panel.set(
+        xlabel="Predicted click rate",
+        ylabel="Observed click rate",
+        title="Calibration",
+        aspect="equal",
+    )
+    panel.legend(frameon=False)
+    return figure
+
+
+def memory_use(model: DUMN, users: Any = None) -> Figure:
+    """The share of the reads that each slot of each of DUMN's memories gets."""
+    use = model.memory_use(users)
+    figure, panels = _panels(use.shape[1], width=0.6 + 2.6 * use.shape[1], height=2.8, sharey=True)
+    for panel, kind in zip(panels, use, strict=True):
+        shares = np.sort(use[kind])[::-1]
+        panel.bar(np.arange(len(shares)) + 1, shares, width=1.0, color=BLUE)
+        in_use = np.exp(-np.sum(shares * np.log(shares + 1e-12)))
+        panel.set(title=f"{kind}: about {in_use:.0f} in use", xlabel="Slots, most read first")
+    panels[0].yaxis.set_major_formatter(PercentFormatter(1))
+    panels[0].set_ylabel("Share of reads")
+    return figure
