@@ -3,6 +3,7 @@
 import glob
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -73,15 +74,15 @@ def _read(path: Path, sep: str | None, encoding: str) -> tuple[pd.DataFrame, str
     if kind in (".parquet", ".pq"):
         table = pd.read_parquet(path, dtype_backend="numpy_nullable")
         table = table.reset_index(drop=not any(table.index.names))
+        table = table.astype(dict.fromkeys(table.select_dtypes("Float64"), float))
         return table.astype(
             {name: "str" for name, dtype in table.dtypes.items() if dtype == "string"}
         ), None
     if kind in (".xlsx", ".xls", ".zip"):
         raise ValueError(f"{kind} files can't be read. Save the table as CSV or Parquet.")
     source = glob.escape(str(path.resolve()))
-    with duckdb.connect(
-        config={"enable_progress_bar": False, "autoinstall_known_extensions": False}
-    ) as database:
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        database.execute("SET enable_progress_bar = false")
         if kind in (".jsonl", ".ndjson", ".json"):
             found = database.read_json(source, sample_size=-1, hive_partitioning=False)
             # Single values are read as they were written, like a CSV's.
@@ -98,81 +99,50 @@ def _read(path: Path, sep: str | None, encoding: str) -> tuple[pd.DataFrame, str
 def _delimited(
     database: Any, source: str, sep: str | None, encoding: str
 ) -> tuple[pd.DataFrame, str]:
-    options = {
-        "quote": '"',
-        "escape": '"',
-        "comment": "",
-        "header": False,
-        "encoding": encoding,
-        "max_line_size": 8 * MAX_TEXT_LENGTH,
-    }
+    options = {"quote": '"', "escape": '"', "comment": "", "header": False, "encoding": encoding}
+    options |= {"max_line_size": 8 * MAX_TEXT_LENGTH, "hive_partitioning": False}
 
     def query(function: str, **more: Any) -> Any:
         given = options | more
-        return database.execute(
-            f"FROM {function}(?, {', '.join(f'{key} = ?' for key in given)})",
-            [source, *given.values()],
-        )
+        named = ", ".join(f"{key} = ?" for key in given)
+        return database.execute(f"FROM {function}(?, {named})", [source, *given.values()])
 
-    def first_lines(count: int) -> list[str]:
-        lines = query(
-            "read_csv",
-            delim="\0",
-            quote="",
-            escape="",
-            auto_detect=False,
-            columns={"line": "VARCHAR"},
-            strict_mode=False,
-        )
-        return [line or "" for (line,) in lines.fetchmany(count)]
-
-    lines = first_lines(MOST_TITLE_ROWS + 30)
+    whole_lines = {"delim": "\0", "quote": "", "escape": "", "columns": {"line": "VARCHAR"}}
+    top = query("read_csv", auto_detect=False, strict_mode=False, **whole_lines).fetchmany(100)
+    lines = [line or "" for (line,) in top]
     filled = [line for line in lines if line.strip()]
     if not filled:
         raise ValueError("the file is empty.")
+    # The sniffer doesn't try MovieLens's separator or the space, and a ragged row defeats it.
     if sep is None and sum("::" in line for line in filled) >= max(1, len(filled) - 2):
-        sep = "::"  # MovieLens's, which the sniffer doesn't try
-    # Rows of the wrong length must not sway the choice. The strict read below reports them.
-    found = (
-        query("sniff_csv", all_varchar=True, ignore_errors=True, **({"delim": sep} if sep else {}))
-        .df()
-        .iloc[0]
+        sep = "::"
+    for lenient in (False, True) if sep is None else ():
+        with suppress(duckdb.InvalidInputException):
+            found = query("sniff_csv", all_varchar=True, ignore_errors=lenient).df().iloc[0]
+            if len(found["Columns"]) > 1:
+                sep = str(found["Delimiter"])
+                break
+    sep = sep or (
+        " " if len({line.count(" ") for line in filled}) == 1 and len(filled) > 2 else ","
     )
-    if (
-        len(found["Columns"]) == 1
-        and sep is None
-        and len({len(line.split(" ")) for line in filled}) == 1
-    ):
-        found = query("sniff_csv", all_varchar=True, delim=" ").df().iloc[0]
-    sep = str(found["Delimiter"])
-    widths = [len(re.sub(r'"[^"]*"', "", line).split(sep)) if line.strip() else 0 for line in lines]
-    width = (
-        int(pd.Series([n for n in widths if n]).mode().max())
-        if len(found["Columns"]) == 1
-        else len(found["Columns"])
-    )
-    titles = next((row for row, n in enumerate(widths[:MOST_TITLE_ROWS]) if n == width), 0)
-    if any(
-        re.fullmatch(_NUMBER, cell) and sep in line
-        for line in lines[:titles]
-        for cell in line.split(sep)[:1]
-    ):
-        titles = 0  # those lines are data with cells missing
+    titles, width = _shape(lines, sep)
     cells = {str(n + 1): "VARCHAR" for n in range(width)}
-    table = (
-        query(
-            "read_csv",
-            delim=sep,
-            skip=titles,
-            auto_detect=False,
-            columns=cells,
-            hive_partitioning=False,
-        )
-        .to_arrow_table()
-        .to_pandas()
-    )
-    table = table.astype("str").apply(lambda column: column.str.strip()).replace("", None)
-    return table.dropna(how="all"), sep
+    rows = query("read_csv", delim=sep, skip=titles, auto_detect=False, columns=cells)
+    table = rows.to_arrow_table().to_pandas().astype("str").apply(lambda column: column.str.strip())
+    return table.mask(table == "").dropna(how="all"), sep
+
+
+def _shape(lines: list[str], sep: str) -> tuple[int, int]:
+    """How many lines are a title, and the number of columns.
+
+    The sniffer would skip any number of rows above a ragged one, and so lose data.
+    """
+    blanked = re.sub(r'"[^"]*"', "quoted", "\n".join(lines))
+    rows = [line.split(sep) if line.strip() else [] for line in blanked.split("\n")]
+    width = int(pd.Series([len(row) for row in rows if row]).mode().max())
+    titles = next(n for n, row in enumerate(rows) if len(row) == width)
+    is_data = any(len(row) > 1 and re.fullmatch(_NUMBER, row[0]) for row in rows[:titles])
+    return (0 if is_data or titles > MOST_TITLE_ROWS else titles), width
 
 
 def _with_header(

@@ -87,26 +87,41 @@ class InteractionAttention(keras.layers.Layer):
     def _attend_to_all(self, query: Any, others: Any, real: Any) -> Any:
         batch, length = ops.shape(real)
         shape = (batch, length, self.num_heads, self.dim // self.num_heads)
-        query, key, value = (ops.transpose(ops.reshape(x, shape), (0, 2, 1, 3)) for x in (query, *ops.split(others, 2, 1)))
-        weights = _softmax_over(batch_matmul(query, key, transpose_right=True), ops.reshape(real, (batch, 1, 1, length)))
-        return ops.reshape(ops.transpose(batch_matmul(weights, value), (0, 2, 1, 3)), (-1, self.dim))
+        query, key, value = (
+            ops.transpose(ops.reshape(x, shape), (0, 2, 1, 3))
+            for x in (query, *ops.split(others, 2, 1))
+        )
+        weights = _softmax_over(
+            batch_matmul(query, key, transpose_right=True), ops.reshape(real, (batch, 1, 1, length))
+        )
+        return ops.reshape(
+            ops.transpose(batch_matmul(weights, value), (0, 2, 1, 3)), (-1, self.dim)
+        )
 
     def _attend_to_band(self, query: Any, others: Any, real: Any) -> Any:
         """Works on [band, all events, dim] arrays, so the cost is linear in the length."""
         batch, length = ops.shape(real)
-        events, steps = ops.arange(batch * length, dtype="int32"), np.arange(self.band, dtype=np.int32)[:, None]
+        events, steps = (
+            ops.arange(batch * length, dtype="int32"),
+            np.arange(self.band, dtype=np.int32)[:, None],
+        )
         inside = events % length + steps < length
         neighbours = ops.where(inside, events + steps, events)
         mask = ops.expand_dims(ops.take(real, neighbours) * ops.cast(inside, "float32"), 2)
         key, value = ops.split(ops.take(others, neighbours, axis=0), 2, axis=2)
         # Summing within each head gives every dimension its own head's logit.
-        same_head = np.kron(np.eye(self.num_heads), np.ones((self.dim // self.num_heads,) * 2)).astype(np.float32)
+        same_head = np.kron(
+            np.eye(self.num_heads), np.ones((self.dim // self.num_heads,) * 2)
+        ).astype(np.float32)
         logits = ops.matmul(ops.reshape(key * query, (-1, self.dim)), same_head)
         weights = ops.exp(ops.reshape(ops.clip(logits, -30, 30), (self.band, -1, self.dim))) * mask
         return ops.sum(weights * value, 0) / (ops.sum(weights, 0) + 1e-18)
 
     def pool(self, encoded: Any, targets: Any, visible: Any) -> Any:
-        queries = ops.matmul(ops.reshape(targets, (-1, targets.shape[2])), self.target_kernel) + self.salience
+        queries = (
+            ops.matmul(ops.reshape(targets, (-1, targets.shape[2])), self.target_kernel)
+            + self.salience
+        )
         queries = ops.reshape(queries * self.dim**-0.5, (ops.shape(targets)[0], -1, self.dim))
         weights = _softmax_over(batch_matmul(queries, encoded, transpose_right=True), visible)
         return batch_matmul(weights, encoded) * ops.max(visible, 2, keepdims=True)

@@ -69,7 +69,9 @@ class VariationalEmbedding(keras.layers.Layer):
 
     def sample(self, mean: Any, std: Any) -> Any:
         # Uniform noise of unit variance trains as well as normal noise, and is much quicker to draw.
-        return mean + std * keras.random.uniform(ops.shape(mean), -(3**0.5), 3**0.5, seed=self.seed_generator)
+        return mean + std * keras.random.uniform(
+            ops.shape(mean), -(3**0.5), 3**0.5, seed=self.seed_generator
+        )
 
     def posterior(self, rows: Any, weights: Any, groups: Any, training: bool) -> tuple[Any, Any]:
         """The means and deviations of rows of the table. In training their KL becomes a loss."""

@@ -374,7 +374,8 @@ class Recommender(Trainer):
         self.exporter(self, Path(filepath), format)
 
     def get_config(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, "schema": asdict(self.schema), **self.arguments}
+        arguments = {n: keras.saving.serialize_keras_object(x) for n, x in self.arguments.items()}
+        return {"format_version": FORMAT_VERSION, "schema": asdict(self.schema), **arguments}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:

@@ -36,8 +36,9 @@ def fit(
                 f"fit takes no {name}. Labels and weights are columns of the Dataset, and "
                 "validation_data takes one of its splits."
             )
-    if batch_size is not None and batch_size < 1:
-        raise ValueError(f"batch_size must be at least 1. Received: {batch_size}")
+    for name, number in (("epochs", epochs), ("batch_size", batch_size)):
+        if number is not None and number < 1:
+            raise ValueError(f"{name} must be at least 1. Received: {number}")
     updating = bool(model.data.events.trained.any())
     chosen = np.ones(len(model.data.events), bool)
     if isinstance(x, Dataset):

@@ -147,7 +147,9 @@ class AFM(Recommender):
         if self.choice:
             outputs["choice"] = scores["choice"]
         if self.rating:
-            raters = ops.take(ops.stack([ops.exp(log_scale), bias, log_precision], 1), x["pairs"][:, 0], axis=0)
+            raters = ops.take(
+                ops.stack([ops.exp(log_scale), bias, log_precision], 1), x["pairs"][:, 0], axis=0
+            )
             outputs["rating"] = Cells()(scores["rating"], x["pairs"]) * raters[:, 0] + raters[:, 1]
             outputs["log_precision"] = raters[:, 2]
             if self.drift:
@@ -192,7 +194,9 @@ class AFM(Recommender):
     def loss_terms(self, inputs: dict, targets: dict, outputs: Any) -> dict[str, tf.Tensor]:
         sums = {}
         if self.choice:
-            sums["choice"] = -tf.reduce_sum(targets["chosen"] * log_chances(outputs["choice"], inputs, targets))
+            sums["choice"] = -tf.reduce_sum(
+                targets["chosen"] * log_chances(outputs["choice"], inputs, targets)
+            )
         if self.rating:
             error, log_precision = outputs["rating"] - targets["rating"], outputs["log_precision"]
             distance = 2 * tf.abs(error) if self.loss == "mean_absolute_error" else tf.square(error)

@@ -70,10 +70,10 @@ class CDL(Recommender):
         dropout: float = 0.0,
         tied: bool = True,
         unobserved: float | None = None,
-        user_penalty: float = 10.0,
+        user_penalty: float = 8.0,
         item_penalty: float = 1.0,
-        reconstruction: float = 0.02,
-        contrast: float = 0.2,
+        reconstruction: float = 0.01,
+        contrast: float = 0.1,
         popularity: bool = True,
         learning_rate: float = 0.02,
         seed: int = 0,
@@ -164,9 +164,7 @@ class CDL(Recommender):
         )
         weights = least_squares.item_weights(history, targets["history_confidence"], unobserved)
         users = pool(weights, history)
-        missed = targets["held_out_confidence"] * tf.square(
-            1 - dots(users, held_out)
-        )
+        missed = targets["held_out_confidence"] * tf.square(1 - dots(users, held_out))
         # b times the squared scores of all items, from the definition of the whitener.
         spread = tf.square(users) - self.arguments["user_penalty"] * tf.square(
             tf.matmul(users, whitener)
@@ -237,9 +235,7 @@ class CDL(Recommender):
         weights = least_squares.item_weights(
             history, pairs.confidence * pairs.positive, self.solution.unobserved
         )
-        vector = tf.pad(
-            pool(weights, history), [[0, 0], [0, 1]], constant_values=1.0
-        )
+        vector = tf.pad(pool(weights, history), [[0, 0], [0, 1]], constant_values=1.0)
         liked = pairs.item * tf.cast(pairs.positive, tf.int32)
         return {"vector": vector, "history": history, "weights": weights, "liked": liked}
 

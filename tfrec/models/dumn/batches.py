@@ -14,8 +14,8 @@ from tfrec.training.batches import Batch, Batches, bag_inputs, distinct
 BATCH_ROWS = 512
 MOST_STEPS = 4_000  # in an epoch; a larger log gets larger batches
 # In training this share is shown as unknown, which is how the model learns to serve newcomers.
-HIDDEN_USERS, HIDDEN_CONTEXT = 0.5, 0.02
-PRIOR_WEIGHT = 1.0  # of the KL term
+HIDDEN_USERS, HIDDEN_CONTEXT = 0.8, 0.02
+PRIOR_WEIGHT = 0.5  # of the KL term
 N_RECORD = 3
 
 

@@ -181,7 +181,7 @@ class DUMN(Recommender):
         return RowAdam(self.arguments["learning_rate"], head_start=3.0)
 
     def default_epochs(self, steps: int, updating: bool) -> int:
-        return 1 if updating or steps >= 2_000 else int(np.clip(round(700 / steps), 2, 12))
+        return 1 if updating or steps >= 2_000 else int(np.clip(round(550 / steps), 2, 12))
 
     def rows_to_update(self, chosen: np.ndarray) -> np.ndarray:
         """The new rows, and a sample of the old so that they aren't forgotten."""

@@ -85,10 +85,7 @@ class Summary(keras.layers.Layer):
 
     def compute_output_shape(self, history_shape: dict, rows_shape: dict) -> tuple:
         n_counts = (
-            1
-            + N_SPANS
-            + history_shape["situation"][2]
-            + history_shape["sketch"][2] // SKETCH_SIZE
+            1 + N_SPANS + history_shape["situation"][2] + history_shape["sketch"][2] // SKETCH_SIZE
         )
         return (None, None, history_shape["vector"][2]), (None, None, n_counts)
 

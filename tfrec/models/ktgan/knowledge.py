@@ -17,7 +17,7 @@ from tfrec.training.skip_gram import skip_gram
 ENTITY_SHARE = 0.5  # alpha: the item's own vector, against the mean of its attributes'
 WALK_ROUNDS = 8
 SENTENCE_TAGS = 10
-SENTENCES = 40_000  # a small catalogue is gone over more often, until there are about this many
+SENTENCES = 80_000  # a small catalogue is gone over more often, until there are about this many
 
 
 def _repeats(n_rows: int) -> int:

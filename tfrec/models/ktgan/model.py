@@ -68,7 +68,7 @@ class KTGAN(Recommender):
         self,
         data: Source,
         tags: str | None = None,
-        dim: int = 32,
+        dim: int = 48,
         meta_paths: Sequence[str | Sequence[str]] | None = None,
         start: str = "knowledge+tags",
         training: str = "adversarial",
@@ -122,7 +122,9 @@ class KTGAN(Recommender):
 
     @classmethod
     def suits(cls, data: Dataset) -> bool:
-        return data.graph is not None or any(isinstance(x, Category) for x in data.item_features.values())
+        return data.graph is not None or any(
+            isinstance(x, Category) for x in data.item_features.values()
+        )
 
     # Phase 1
 
@@ -146,7 +148,7 @@ class KTGAN(Recommender):
             self.knowledge.learn(self.data, graph, self._meta_paths(graph), self.seed)
         self.starts.table.assign(self._starts(graph))
         counts = np.bincount(self.data.likes.indices, minlength=graph.n_items)
-        for player in self.players.all:
+        for player in self.players.all[:1]:
             table = player.offsets.embeddings.numpy()
             table[:, player.offsets.output_dim - 1] = (
                 (np.log1p(counts) - np.log1p(counts[counts > 0]).mean()) * (counts > 0) / BIAS_PACE
@@ -209,7 +211,7 @@ class KTGAN(Recommender):
                 )
                 / targets["count"]
             }
-        sums = game_losses(outputs["generator"] - shift, outputs["discriminator"] - shift, liked)
+        sums = game_losses(outputs["generator"] - shift, outputs["discriminator"], liked)
         weights = {
             "likelihood": settings["likelihood"],
             "generator": settings["adversary"],

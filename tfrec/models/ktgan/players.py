@@ -59,21 +59,16 @@ def game_losses(
     """Both players' losses, summed over a block, from their [users, items] logits.
 
     The expectations over the generator's choices are taken exactly over the block's items. So the
-    discriminator's negatives are fresh at every step, and the policy gradient has no sampling noise.
+    discriminator's negatives are fresh at every step, and the policy gradient has no sampling
+    noise.
     """
-    log_policy, n_liked = tf.nn.log_softmax(generator), tf.reduce_sum(liked, 1, keepdims=True)
-    policy = tf.exp(log_policy)
-    fake = n_liked * tf.stop_gradient(policy)
-    if MODE == "airl":
-        discriminator = tf.nn.log_softmax(discriminator) - tf.stop_gradient(log_policy)
-    doubt = tf.nn.softplus(-discriminator)
-    reward = tf.stop_gradient(REWARD(discriminator))
+    log_policy = tf.nn.log_softmax(generator)
+    drawn = tf.reduce_sum(liked, 1, keepdims=True) * tf.exp(log_policy)
+    fake, reward = tf.stop_gradient(drawn), tf.stop_gradient(2 * tf.sigmoid(discriminator) - 1)
     return {
         "likelihood": -tf.reduce_sum(liked * log_policy),
-        "generator": -tf.reduce_sum(n_liked * policy * reward),
-        "discriminator": 2 * tf.reduce_sum((liked + fake) * doubt + fake * discriminator),
+        "generator": -tf.reduce_sum(drawn * reward),
+        "discriminator": tf.reduce_sum(
+            (liked + fake) * tf.nn.softplus(-discriminator) + fake * discriminator
+        ),
     }
-
-
-MODE = "airl"
-REWARD = lambda d: tf.tanh(d / 2)

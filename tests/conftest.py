@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("MPLBACKEND", "Agg")
+hypothesis.settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture
+def real_data():
+    """Call it with the names of data sets, to skip the test if they are not at hand."""
+
+    def need(*names):
+        root = os.environ.get("TFREC_DATA")
+        for name in names:
+            if not root or not (Path(root) / name).is_dir():
+                pytest.skip(f"needs the real data set {name} in the folder that TFREC_DATA names")
+        return Path(root)
+
+    return need

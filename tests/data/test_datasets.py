@@ -1,0 +1,135 @@
+import functools
+import hashlib
+import http.server
+import tarfile
+import threading
+import zipfile
+from dataclasses import replace
+
+import pytest
+
+from tfrec import datasets
+from tfrec.datasets.sources import SOURCES
+
+FILES = {
+    "ratings.csv": "userId,movieId,rating,timestamp\n1,1,4.0,10\n2,1,2.0,11\n",
+    "movies.csv": "movieId,title,genres\n1,A Film (1999),Drama|War\n",
+    "tags.csv": "userId,movieId,tag,timestamp\n1,1,slow,12\n",
+}
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    """Serves a folder on loopback, and gives a function that points a source at a file in it."""
+    site = tmp_path / "site"
+    site.mkdir()
+    server = http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(http.server.SimpleHTTPRequestHandler, directory=site)
+    )
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    monkeypatch.delenv("TFREC_DATA", raising=False)
+    monkeypatch.setenv("TFREC_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    def point(name, file, checksum=None):
+        monkeypatch.setitem(
+            SOURCES,
+            name,
+            replace(
+                SOURCES[name],
+                url=f"http://127.0.0.1:{server.server_port}/{file}",
+                checksum=checksum,
+            ),
+        )
+        return site / file
+
+    yield point
+    server.shutdown()
+
+
+def test_a_zip_is_downloaded_once_and_a_failure_leaves_nothing(publish, tmp_path):
+    archive = publish("ml-latest-small", "ml.zip")
+    archive.write_text("not an archive")
+    with pytest.raises(OSError, match=r"Could not download.*TFREC_DATA"):
+        datasets.movielens_small()
+    assert not list((tmp_path / "cache").iterdir())
+    with zipfile.ZipFile(archive, "w") as file:
+        for name, text in FILES.items():
+            file.writestr(f"ml-latest-small/{name}", text)
+    assert datasets.movielens_small().items["year"].tolist() == [1999]
+    archive.unlink()
+    assert len(datasets.movielens_small()) == 2
+
+
+def test_kuairand_reads_every_standard_log_of_a_checked_archive(publish, tmp_path):
+    header, folder = (
+        "user_id,video_id,time_ms,is_click,is_like,is_hate,tab\n",
+        tmp_path / "KuaiRand-Pure" / "data",
+    )
+    folder.mkdir(parents=True)
+    for name, rows in (
+        ("standard_4_08_to_4_21", "1,1,5,1,0,0,1\n" * 2),
+        ("standard_4_22_to_5_08", "1,1,6,0,0,0,1\n"),
+        ("random", "1,1,7,0,0,0,1\n"),
+    ):
+        (folder / f"log_{name}_pure.csv").write_text(header + rows)
+    (folder / "video_features_basic_pure.csv").write_text('video_id,tag\n1,"3,4"\n')
+    (folder / "user_features_pure.csv").write_text("user_id\n1\n")
+    with tarfile.open(
+        archive := publish("kuairand-pure", "k.tar.gz", "md5:" + "0" * 32), "w:gz"
+    ) as file:
+        file.add(folder.parent, "KuaiRand-Pure")
+    with pytest.raises(OSError, match="MD5"):
+        datasets.kuairand()
+    publish("kuairand-pure", "k.tar.gz", "md5:" + hashlib.md5(archive.read_bytes()).hexdigest())
+    assert datasets.kuairand().interactions["time_ms"].tolist() == [5, 6]
+
+
+def test_loose_files_are_downloaded(publish):
+    site = publish("citeulike-t", "")
+    for name, text in (
+        ("users.dat", "2 0 1\n"),
+        ("mult.dat", "1 1:3\n0\n"),
+        ("vocabulary.dat", "ant\nbee\n"),
+    ):
+        (site / name).write_text(text)
+    assert datasets.citeulike_t().items["text"].tolist() == [{"bee": 3}, {}]
+
+
+def test_tfrec_data_without_the_folder_is_an_error(monkeypatch, tmp_path):
+    monkeypatch.setenv("TFREC_DATA", str(tmp_path))
+    with pytest.raises(FileNotFoundError, match="ml-100k"):
+        datasets.movielens_100k()
+
+
+@pytest.mark.parametrize(
+    ("load", "folders", "n_events", "n_items"),
+    [
+        (
+            lambda: datasets.movielens_100k(1, credits=True, graph=True, users=True)[0],
+            ["ml-100k", "ml-100k-kg"],
+            80_000,
+            1_682,
+        ),
+        (datasets.movielens_feedback, ["ml-latest-small"], 100_836, 9_742),
+        (datasets.citeulike_t, ["citeulike-t"], 134_860, 25_975),
+        (datasets.kuairand, ["kuairand-pure"], None, 7_583),
+        (datasets.lastfm, ["hetrec2011-lastfm-2k", "lastfm-kg"], 21_173, 3_846),
+    ],
+)
+def test_real_data_has_its_published_size(real_data, load, folders, n_events, n_items):
+    real_data(*folders)
+    data = load()
+    assert len(data.items) == n_items
+    assert n_events in (None, len(data))
+
+
+def test_the_shop_has_its_planted_causes():
+    shop = datasets.shop(200, 150)
+    ratings, log = shop.ratings, shop.log()
+    wanted = shop.matches[ratings["user"] - 1, ratings["item"] - 1]
+    assert wanted.mean() > 2 * shop.matches.mean()
+    assert ratings["rating"][wanted].mean() > ratings["rating"][~wanted].mean() + 1
+    wanted = shop.matches[log["user"] - 1, log["item"] - 1]
+    assert log["click"][wanted].mean() > 3 * log["click"][~wanted].mean()
+    assert ratings.equals(datasets.shop(200, 150).ratings)

@@ -1,0 +1,195 @@
+"""Both exports agree with Python, for every model."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+
+import tfrec
+from tests.support import CASES, SHOP, assert_same_lists, fitted, run_python, splits
+from tfrec.export.served import Served
+from tfrec.export.serving import session
+
+NEW_USER = 10**6
+
+
+@pytest.fixture(scope="module")
+def exports(tmp_path_factory):
+    base = tmp_path_factory.mktemp("exports")
+    return {name: tfrec.export.saved_model(fitted(name), base / name) for name in CASES}
+
+
+@pytest.fixture(scope="module", params=CASES)
+def exported(request, exports):
+    with session(exports[request.param]) as run:
+        yield request.param, run
+
+
+def long_history(name, users, length):
+    """Each user gets other people's events, the first user many and the rest a few."""
+    rows = splits(name)[0].interactions
+    parts = [
+        rows.iloc[n * 100 :][: length if n == 0 else n + 2].assign(user=user)
+        for n, user in enumerate(users)
+    ]
+    return pd.concat(parts).drop(columns="time")
+
+
+@pytest.mark.parametrize("n_users", [1, 7])
+def test_saved_model_agrees_with_python(exported, n_users):
+    name, run = exported
+    model, served, users = fitted(name), Served(run), [1, NEW_USER, 2, 3, 4, 5, 6][:n_users]
+    frame = pd.DataFrame(
+        {"user": users, "device": ["phone", "unheard of", None, *["desktop"] * 4][:n_users]}
+    )
+    pairs = pd.DataFrame({"user": np.repeat(users, 9), "item": np.arange(9 * n_users) + 1})
+    for options in (
+        {},
+        {"k": 500, "exclude": [1, 2, 10**6], "exclude_seen": False},
+        {"candidates": pairs, "exclude": pairs.iloc[::2]},
+        {"history": long_history(name, users, 2_300)},
+        {"history": [4, 5, 4], "candidates": [5, 6, 6, 7, 8]},
+    ):
+        assert_same_lists(
+            served.recommend(frame, **options), model.recommend(frame, **options), atol=1e-3
+        )
+    np.testing.assert_allclose(served.predict(pairs), model.predict(pairs), atol=1e-4)
+    ours, theirs = (x.explain(1, 9).groupby("part")["contribution"].sum() for x in (model, served))
+    pd.testing.assert_series_equal(ours, theirs, atol=1e-4)
+    if model.knows_similarity:
+        assert_same_lists(
+            served.similar_items([1, 2], 4, exclude=[3]),
+            model.similar_items([1, 2], 4, exclude=[3]),
+        )
+
+
+def test_signatures_obey_the_rules_of_batching_and_rest(exported, exports):
+    name, run = exported
+    signatures = tf.saved_model.load(str(exports[name])).signatures
+    assert list(signatures["serving_default"].structured_input_signature[1]) == ["user"]
+    assert set(signatures["serving_default"].structured_outputs) == {"items", "scores"}
+    for signature, function in signatures.items():
+        for width in (0, 3):  # what a server's padding looks like: zeros and empty strings
+            inputs = {
+                key: np.full(
+                    [2, *(size or width for size in spec.shape[1:])],
+                    b"" if spec.dtype == tf.string else 0,
+                    spec.dtype.as_numpy_dtype,
+                )
+                for key, spec in function.structured_input_signature[1].items()
+            }
+            for output in run(signature, inputs).values():
+                assert output.shape[0] == 2
+                assert output.dtype.kind != "f" or np.isfinite(output).all()
+
+
+LOAD_IN_C = """
+import ctypes, json, sys
+from pathlib import Path
+import tensorflow as tf
+
+library = ctypes.CDLL(str(next(Path(tf.__file__).parent.glob("libtensorflow_cc.*"))))
+pointer, found = ctypes.c_void_p, {}
+for name in ("TF_NewStatus", "TF_NewGraph", "TF_NewSessionOptions", "TF_LoadSessionFromSavedModel"):
+    getattr(library, name).restype = pointer
+library.TF_Message.restype = ctypes.c_char_p
+for folder in sys.argv[1:]:
+    status, graph, options = (pointer(new()) for new in (library.TF_NewStatus, library.TF_NewGraph, library.TF_NewSessionOptions))
+    library.TF_LoadSessionFromSavedModel(options, None, folder.encode(), (ctypes.c_char_p * 1)(b"serve"), 1, graph, None, status)
+    assert library.TF_GetCode(status) == 0, library.TF_Message(status)
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        signature = tf.compat.v1.saved_model.load(session, ["serve"], folder).signature_def["serving_default"]
+        found[folder] = session.run(signature.outputs["scores"].name, {signature.inputs["user"].name: [1, 2]}).tolist()
+assert "tfrec" not in sys.modules
+print(json.dumps(found))
+"""
+
+
+def test_the_cpp_loader_opens_every_export_without_tfrec(exports):
+    found = json.loads(run_python(LOAD_IN_C, *exports.values(), PYTHONPATH=""))
+    for name, folder in exports.items():
+        np.testing.assert_allclose(
+            np.ravel(found[str(folder)]), fitted(name).recommend([1, 2])["score"], atol=1e-4
+        )
+
+
+def run_tflite(path, history, users, k, exclude, device):
+    """Feeds the file as an app would, and returns the lists with raw ids."""
+    maps = json.loads(path.with_name(path.name + ".json").read_text())
+    number = {item: n + 1 for n, item in enumerate(maps["items"])}
+    runner = Interpreter(str(path)).get_signature_runner()
+
+    def padded(column, dtype):
+        rows = [column[(history["user"] == user).to_numpy()].to_numpy() for user in users]
+        return np.array([np.pad(row, (0, max(map(len, rows)) - len(row))) for row in rows], dtype)
+
+    inputs = {"history": padded(history["item"].map(number), np.int32), "k": np.int32([k])}
+    inputs["exclude"] = np.int32([[number[item] for item in exclude]] * len(users))
+    for name in runner.get_input_details().keys() - inputs.keys():
+        if name == "context_device":
+            inputs[name] = np.int32([maps["context"][name][device]] * len(users))
+        elif name == "history_context_device":
+            inputs[name] = padded(
+                history["device"].map(maps["context"]["context_device"]), np.int32
+            )
+        else:
+            inputs[name] = padded(history[name.removeprefix("history_")], np.float32)
+    outputs = runner(**inputs)
+    assert np.isfinite(outputs["scores"]).all()
+    row, place = np.nonzero(outputs["items"])
+    items = np.array(maps["items"])[outputs["items"][row, place] - 1]
+    return pd.DataFrame(
+        {
+            "user": np.array(users)[row],
+            "item": items,
+            "score": outputs["scores"][row, place],
+            "rank": place + 1,
+        }
+    )
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_tflite_agrees_with_python_and_holds_no_user(name, tmp_path):
+    model = fitted(name)
+    path = tfrec.export.tflite(model, tmp_path / "model.tflite", exclude=[9])
+    for n_users, length, k in ((1, 1, 10), (1, 2_300, 10), (7, 40, 500)):
+        users = list(NEW_USER + np.arange(n_users))
+        history, frame = (
+            long_history(name, users, length),
+            pd.DataFrame({"user": users, "device": "phone"}),
+        )
+        expected = model.recommend(frame, k, history=history, exclude=[1, 2, 9])
+        assert_same_lists(run_tflite(path, history, users, k, [1, 2], "phone"), expected, atol=2e-3)
+    assert b"Flex" not in path.read_bytes()
+
+    # Had the file any user's id, vector or history, it would change when the users are removed.
+    without = model.forget(SHOP.users["user"][SHOP.users["user"] > 20])
+    other = tfrec.export.tflite(without, tmp_path / "other.tflite", exclude=[9])
+    assert constants(other) == constants(path)
+    assert (
+        other.with_name("other.tflite.json").read_text()
+        == path.with_name("model.tflite.json").read_text()
+    )
+
+
+def constants(path):
+    from ai_edge_litert import schema_py_generated as schema
+
+    model = schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
+    used = {tensor.buffer for graph in model.subgraphs for tensor in graph.tensors}
+    return sorted(bytes(model.buffers[n].data) for n in used if model.buffers[n].data is not None)
+
+
+@pytest.mark.parametrize("name", ["AFM", "CDL", "DUMN", "KTGAN"])
+def test_quantised_tables_are_smaller_and_give_nearly_the_same_lists(name, tmp_path):
+    users = list(NEW_USER + np.arange(40))
+    history, sizes, lists = long_history(name, users, 20), [], []
+    for quantize in (False, True):
+        path = tfrec.export.tflite(fitted(name), tmp_path / f"{quantize}.tflite", quantize=quantize)
+        sizes.append(max(map(len, constants(path))))
+        lists.append(run_tflite(path, history, users, 10, [1], "phone"))
+    assert sizes[1] <= sizes[0] / 3 or name == "DUMN"  # its largest constant here is a dense layer
+    assert len(lists[0].merge(lists[1], on=["user", "item"])) >= 0.95 * len(lists[0])

@@ -1,0 +1,293 @@
+"""Publishing, the recipes in `export/`, and the client over gRPC on loopback."""
+
+import json
+import runpy
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import grpc
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+import trustme
+from google.protobuf import text_format
+from tensorflow_serving.apis import predict_pb2, prediction_log_pb2, prediction_service_pb2_grpc
+from tensorflow_serving.config import model_server_config_pb2
+
+import tfrec
+from tests.support import ROOT, SHOP, assert_same_lists, fit, fitted, like, splits
+from tfrec.export import Client, serving
+from tfrec.export.served import Served
+
+RECIPES = ROOT / "export"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tfrec.export.saved_model(
+        fitted("AFM"), tmp_path_factory.mktemp("recommender"), exclude=[100, 101]
+    )
+
+
+@pytest.fixture(scope="module")
+def run(folder):
+    with serving.session(folder) as call:
+        yield call
+
+
+@contextmanager
+def server(run, credentials=None):
+    """TF Serving's Predict method over a Session."""
+
+    class Service(prediction_service_pb2_grpc.PredictionServiceServicer):
+        def Predict(self, request, context):
+            if request.model_spec.name == "slow":
+                time.sleep(1)
+            if request.model_spec.name != "recommender" or request.model_spec.version.value > 1:
+                context.abort(grpc.StatusCode.NOT_FOUND, "Servable not found")
+            outputs = run(
+                request.model_spec.signature_name,
+                {key: tf.make_ndarray(x) for key, x in request.inputs.items()},
+            )
+            return predict_pb2.PredictResponse(
+                outputs={key: tf.make_tensor_proto(x) for key, x in outputs.items()}
+            )
+
+    running = grpc.server(ThreadPoolExecutor(2))
+    prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(Service(), running)
+    port = (
+        running.add_secure_port("127.0.0.1:0", credentials)
+        if credentials
+        else running.add_insecure_port("127.0.0.1:0")
+    )
+    running.start()
+    try:
+        yield f"127.0.0.1:{port}"
+    finally:
+        running.stop(0).wait()
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+def test_the_client_gives_the_models_frames(run, monkeypatch, capsys):
+    model, users = fitted("AFM"), list(range(1, 100))
+    with server(run) as address, Client(address, "recommender", version=1) as client:
+        assert_same_lists(
+            client.recommend(users, 200), model.recommend(users, 200, exclude=[100, 101])
+        )
+        assert_same_lists(
+            client.similar_items(1, 200), model.similar_items(1, 200, exclude=[100, 101])
+        )
+        assert client.recommend(1, candidates=[100, 101]).empty
+        assert np.isnan(client.predict(pd.DataFrame({"user": 1, "item": [100, 1]}))).tolist() == [
+            True,
+            False,
+        ]
+        with pytest.raises(TypeError, match="are integers"):
+            client.recommend("1")
+        monkeypatch.setattr(sys, "argv", ["client.py", address])
+        runpy.run_path(str(RECIPES / "client.py"))
+    assert capsys.readouterr().out.count("rank") == 2
+
+
+def test_the_clients_errors_say_what_went_wrong(run):
+    with server(run) as address:
+        with pytest.raises(LookupError, match=r"no such model.*'other'"):
+            Client(address, "other").recommend(1)
+        with pytest.raises(TimeoutError, match="did not answer in time"):
+            Client(address, "slow", timeout=0.2).recommend(1)
+    with pytest.raises(ConnectionError, match=address):
+        Client(address, "recommender").recommend(1)
+
+
+def test_tls(run):
+    authority = trustme.CA()
+    certificate = authority.issue_cert("127.0.0.1")
+    credentials = grpc.ssl_server_credentials(
+        [(certificate.private_key_pem.bytes(), certificate.cert_chain_pems[0].bytes())]
+    )
+    with server(run, credentials) as address:
+        assert (
+            len(
+                Client(
+                    address,
+                    "recommender",
+                    tls=grpc.ssl_channel_credentials(authority.cert_pem.bytes()),
+                ).recommend(1)
+            )
+            == 10
+        )
+        with pytest.raises(ConnectionError):
+            Client(address, "recommender", tls=True).recommend(1)
+
+
+def test_the_example_requests_run(run):
+    answers = {}
+    for path in (RECIPES / "requests").glob("*.json"):
+        request = json.loads(path.read_text())
+        rows = [row if isinstance(row, dict) else {"user": row} for row in request["instances"]]
+        answers[path.stem] = run(
+            request.get("signature_name", "serving_default"),
+            {key: [row[key] for row in rows] for key in rows[0]},
+        )
+    assert len(answers) == 7
+    expected = fitted("AFM").recommend(
+        [1, 2],
+        3,
+        exclude=pd.DataFrame({"user": [1] * 4 + [2] * 2, "item": [7, 8, 100, 101, 100, 101]}),
+    )
+    assert answers["recommend"]["items"].ravel().tolist() == [*expected["item"][:5], -1]
+    assert answers["explain"]["contributions"].sum() == pytest.approx(
+        answers["score"]["scores"][0, 0], abs=1e-4
+    )
+
+
+def test_the_configs_parse_and_publish_on_loopback_only():
+    config = text_format.Parse(
+        (RECIPES / "models.config").read_text(), model_server_config_pb2.ModelServerConfig()
+    )
+    assert config.model_config_list.config[0].base_path == "/models/recommender"
+    ports = [line for line in (RECIPES / "compose.yaml").read_text().splitlines() if ":850" in line]
+    assert len(ports) == 2 and all('"127.0.0.1:' in line for line in ports)
+
+
+def test_every_signature_has_a_warm_up_request_that_runs(folder, run):
+    records = tf.data.TFRecordDataset(str(folder / "assets.extra" / "tf_serving_warmup_requests"))
+    requests = [
+        prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
+        for record in records
+    ]
+    assert {request.model_spec.signature_name for request in requests} == set(
+        tf.saved_model.load(str(folder)).signatures
+    )
+    for request in requests:
+        assert run(
+            request.model_spec.signature_name,
+            {key: tf.make_ndarray(x) for key, x in request.inputs.items()},
+        )
+
+
+def test_a_padded_slot_is_not_item_zero_and_odd_ids_survive(tmp_path):
+    for ids in ([0, -1, 2**53 + 1], ["007", "7", "用\n户"], np.uint64([0, 1, 2**64 - 1])):
+        model = tfrec.models.Popularity(tfrec.Dataset(pd.DataFrame({"user": ids, "item": ids})))
+        with serving.session(tfrec.export.saved_model(model, tmp_path)) as run:
+            options = {
+                "exclude": pd.DataFrame({"user": [ids[1]] * 2, "item": ids[1:]}),
+                "exclude_seen": False,
+            }
+            found = Served(run).recommend(ids, **options)
+        assert_same_lists(found, model.recommend(ids, **options))
+        assert len(found) == 7
+
+
+def test_every_kind_of_context_is_encoded_as_in_python(tmp_path):
+    rng, train = np.random.default_rng(0), splits("DUMN")[0]
+    log = train.interactions.iloc[:3000]
+    log = log.assign(
+        hour=rng.integers(0, 24, 3000) + 9 * log["click"],
+        place=list(rng.normal(size=(3000, 3))),
+        Mood=rng.choice(["a|b", "b", "c"], 3000),
+    )
+    context = {"hour": tfrec.Number(), "place": tfrec.Vector(), "Mood": tfrec.Category(sep="|")}
+    users = {"users": SHOP.users, "user_features": {"chooses_by": tfrec.Category()}}
+    model = fit(
+        "DUMN",
+        like(train, log, context=context, **users),
+        epochs=3,
+        memory=False,
+        feedback=["click"],
+    )
+    asked = pd.DataFrame(
+        {
+            "user": [1, 2, 3],
+            "hour": [3.5, 99, None],
+            "place": [[1, 0, 2], None, [0, 1, 0]],
+            "Mood": ["a | b", "c|new", None],
+        }
+    )
+    with serving.session(tfrec.export.saved_model(model, tmp_path)) as run:
+        assert_same_lists(
+            Served(run).recommend(asked, history=log.head(200)),
+            model.recommend(asked, history=log.head(200)),
+            atol=1e-5,
+        )
+    assert tfrec.export.tflite(model, tmp_path / "model.tflite").stat().st_size
+
+
+def test_versions_count_up_and_concurrent_exports_get_their_own(tmp_path):
+    model = fitted("Popularity")
+    (tmp_path / "7").mkdir()
+    model.recommend(1)
+    with ThreadPoolExecutor(3) as pool:
+        versions = list(pool.map(lambda _: tfrec.export.saved_model(model, tmp_path), range(3)))
+    assert sorted(int(version.name) for version in versions) == [8, 9, 10]
+    assert (
+        all((version / "saved_model.pb").exists() for version in versions)
+        and len(list(tmp_path.iterdir())) == 4
+    )
+
+
+def test_an_export_that_disagrees_with_the_model_is_not_published(tmp_path, monkeypatch):
+    visible = []
+
+    def wrong(self, x, ranked):
+        visible.extend(entry.name for entry in tmp_path.iterdir())
+        return {"items": self.item_ids.rows(ranked[0]), "scores": ranked[1] + 1}
+
+    monkeypatch.setattr(serving.Signatures, "_lists", wrong)
+    with pytest.raises(RuntimeError, match="not published"):
+        tfrec.export.saved_model(fitted("Popularity"), tmp_path)
+    # A kill at that point would have left only a hidden folder, which is no version.
+    assert (
+        visible and all(name.startswith(".") for name in visible) and not list(tmp_path.iterdir())
+    )
+
+
+def test_keras_export_writes_to_the_folder_itself(tmp_path):
+    for _ in range(2):
+        fitted("Popularity").export(tmp_path / "model")
+    assert "recommend" in tf.saved_model.load(str(tmp_path / "model")).signatures
+    with pytest.raises(FileExistsError):
+        fitted("Popularity").export(tmp_path)
+
+
+@pytest.mark.skipif(
+    not shutil.which("tensorflow_model_server"), reason="needs tensorflow_model_server on PATH"
+)
+def test_the_real_server(folder):
+    with socket.socket() as first, socket.socket() as second:
+        first.bind(("127.0.0.1", 0)), second.bind(("127.0.0.1", 0))
+        port, rest = first.getsockname()[1], second.getsockname()[1]
+    options = {
+        "port": port,
+        "rest_api_port": rest,
+        "model_name": "recommender",
+        "model_base_path": folder.parent,
+    }
+    options |= {"enable_batching": "true", "batching_parameters_file": RECIPES / "batching.config"}
+    process = subprocess.Popen(
+        ["tensorflow_model_server", *(f"--{key}={value}" for key, value in options.items())]
+    )
+    try:
+        grpc.channel_ready_future(grpc.insecure_channel(f"127.0.0.1:{port}")).result(timeout=60)
+        assert_same_lists(
+            Client(f"127.0.0.1:{port}", "recommender").recommend([1, 2]),
+            fitted("AFM").recommend([1, 2], exclude=[100, 101]),
+        )
+        for path in (RECIPES / "requests").glob("*.json"):
+            with urllib.request.urlopen(
+                f"http://127.0.0.1:{rest}/v1/models/recommender:predict", path.read_bytes(), 10
+            ) as response:
+                assert json.load(response)["predictions"]
+    finally:
+        process.kill()

@@ -1,0 +1,145 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import tfrec
+from tests.support import SHOP, all_scores, fit, fitted, like, splits
+from tfrec.models import CDL
+
+
+def test_history_logs_each_term_and_they_add_up():
+    history = fitted("CDL").history.history
+    terms = {name: values for name, values in history.items() if name != "loss"}
+    assert set(terms) == {"interactions", "user_penalty", "coupling", "reconstruction", "contrast"}
+    np.testing.assert_allclose(np.sum(list(terms.values()), 0), history["loss"], rtol=1e-4)
+    assert history["reconstruction"][-1] < history["reconstruction"][0]
+
+
+def test_the_two_halves_are_coupled_in_both_directions():
+    train, _ = splits("CDL")
+    other_events = like(
+        train,
+        train.interactions.assign(
+            user=np.random.default_rng(0).permutation(train.interactions["user"])
+        ),
+    )
+    other_texts = like(train, items=SHOP.items.assign(plot=SHOP.items["plot"][::-1].to_numpy()))
+    model = fitted("CDL")
+    assert np.abs(fit("CDL", other_events).codes() - model.codes()).max() > 0.02
+    assert (
+        np.abs(fit("CDL", other_texts).vectors.table.numpy() - model.vectors.table.numpy()).max()
+        > 0.02
+    )
+
+
+def test_a_user_is_the_closed_form_solution():
+    model, basket = fitted("CDL"), [3, 8, 21, 40]
+    items, b = (
+        model.data.items.vocabulary.frame(model.vectors.table.numpy()),
+        float(model.solution.unobserved.numpy()),
+    )
+    own = items.loc[basket].to_numpy()
+    user = np.linalg.solve(
+        b * items.T @ items + (1 - b) * own.T @ own + 8 * np.eye(own.shape[1]), own.sum(0)
+    )
+    found = all_scores(model, [-1], history=basket).iloc[0] - all_scores(model, [-1]).iloc[0]
+    np.testing.assert_allclose(found, items @ user, atol=1e-4)
+    parts = model.explain(-1, 9, history=basket)
+    assert sorted(parts["value"][parts["part"] == "history"]) == basket
+
+
+def test_a_new_user_with_the_same_events_gets_the_same_list():
+    rows = splits("CDL")[0].interactions
+    history = rows[rows["user"] == 1].assign(user=-1)
+    np.testing.assert_allclose(
+        all_scores(fitted("CDL"), [-1], history=history), all_scores(fitted("CDL"), [1]), atol=1e-4
+    )
+
+
+def test_also_bought_finds_planted_complements():
+    """Item n + 20 goes with item n, though their texts have nothing in common."""
+    rng = np.random.default_rng(0)
+    first = rng.integers(0, 20, (600, 2))
+    events = pd.DataFrame(
+        {"user": np.repeat(np.arange(600), 4), "item": np.hstack([first, first + 20]).ravel()}
+    )
+    items = pd.DataFrame({"item": range(40), "name": [f"thing{n} kind{n // 5}" for n in range(40)]})
+    model = fit("CDL", tfrec.Dataset(events, items=items, item_features={"name": tfrec.Text()}))
+    assert [model.recommend(-1, 1, history=[n])["item"][0] for n in range(20)] == list(
+        range(20, 40)
+    )
+
+
+@pytest.mark.parametrize("hidden", [(), (24,), (24, 24)])
+def test_the_papers_form_learns(hidden):
+    train, test = splits("CDL")
+    paper = {
+        "activation": "sigmoid",
+        "noise": 0.3,
+        "dropout": 0.1,
+        "contrast": 0,
+        "popularity": False,
+    }
+    model = fit(
+        "CDL",
+        train,
+        dim=16,
+        hidden=hidden,
+        unobserved=0.01,
+        user_penalty=1,
+        item_penalty=10,
+        reconstruction=1000,
+        **paper,
+    )
+    assert model.history.history["reconstruction"][-1] < model.history.history["reconstruction"][0]
+    assert tfrec.evaluate(model, test, "recall@10")["recall@10"] > 10 / 140
+
+
+def test_chinese_and_korean_texts_find_their_like():
+    texts = [
+        "科幻电影里的太空飞船",
+        "太空飞船和外星人",
+        "家常菜的做法",
+        "好吃的家常菜",
+        "축구 경기를 봤다",
+        "축구는 재미있는 경기다",
+    ]
+    data = tfrec.Dataset(
+        pd.DataFrame({"user": [1], "item": [0]}),
+        items=pd.DataFrame({"item": range(6), "text": texts}),
+        item_features={"text": tfrec.Text()},
+    )
+    assert fit("CDL", data).similar_items(range(6), 1)["similar"].tolist() == [1, 0, 3, 2, 5, 4]
+
+
+def test_embeddings_and_several_columns():
+    train, test = splits("CDL")
+    noise = np.random.default_rng(0).normal(0, 0.1, (len(SHOP.items), 8))
+    items = SHOP.items.assign(
+        embedding=list(pd.get_dummies(SHOP.items["genre"]).to_numpy() + noise)
+    )
+    model = fit(
+        "CDL",
+        like(
+            train,
+            items=items,
+            item_features={"embedding": tfrec.Vector(), "director": tfrec.Category()},
+        ),
+    )
+    assert tfrec.evaluate(model, test, "recall@10")["recall@10"] > 0.25
+
+
+@pytest.mark.parametrize(
+    "items",
+    [SHOP.items.assign(plot=""), SHOP.items.assign(plot="word"), SHOP.items.iloc[::2]],
+    ids=["empty", "one word", "absent"],
+)
+def test_poor_text_falls_back_on_the_interactions(items):
+    train, test = splits("CDL")
+    model = fit("CDL", like(train, items=items))
+    assert tfrec.evaluate(model, test, "recall@10")["recall@10"] > 0.15
+
+
+def test_no_item_features_is_an_error():
+    with pytest.raises(ValueError, match="needs item features"):
+        CDL(like(splits("CDL")[0], item_features=None))

@@ -1,0 +1,134 @@
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from scipy.special import expit, softmax
+
+import tfrec
+from tests.support import SHOP, all_scores, build, fit, fitted, like, splits
+from tfrec.models.ktgan.batches import KeepBestGenerator
+from tfrec.models.ktgan.players import game_losses
+
+
+def test_both_players_are_functional_models_whose_losses_are_logged():
+    model = fitted("KTGAN")
+    assert model.generator.inputs and model.discriminator.inputs
+    assert {"generator", "discriminator", "likelihood", "held_out_gain"} <= set(
+        model.history.history
+    )
+    assert model.history.history["held_out_gain"][-1] > model.history.history["held_out_gain"][0]
+
+
+def test_the_generators_gradient_is_the_policy_gradient():
+    rng = np.random.default_rng(0)
+    players = [tf.Variable(np.float32(rng.normal(size=(1, 5)))) for _ in range(2)]
+    with tf.GradientTape(persistent=True) as tape:
+        losses = game_losses(*players, tf.constant([[0.0, 1, 0, 0, 0]]))
+    policy, verdict = softmax(players[0].numpy()[0]), expit(players[1].numpy()[0])
+    drawn = rng.choice(5, 200_000, p=policy)
+    sampled = ((2 * verdict - 1)[drawn, None] * (np.eye(5)[drawn] - policy)).mean(0)
+    np.testing.assert_allclose(
+        -tape.gradient(losses["generator"], players[0])[0], sampled, atol=2e-3
+    )
+    assert float(losses["discriminator"]) == pytest.approx(
+        -np.log(verdict[1]) - policy @ np.log(1 - verdict), rel=1e-4
+    )
+    assert (
+        tape.gradient(losses["generator"], players[1]) is None
+        and tape.gradient(losses["discriminator"], players[0]) is None
+    )
+
+
+def test_the_best_generator_is_kept_and_then_trains_on_everything():
+    generator, holding, qualities = (
+        keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False)]),
+        keras.Variable([[0.0]]),
+        iter([1, 5, 2, 3]),
+    )
+    callback, held = KeepBestGenerator(generator, lambda: next(qualities), holding), []
+    callback.set_params({"epochs": 5})
+    for epoch in range(5):
+        callback.on_epoch_begin(epoch)
+        held.append(float(holding[0, 0]))
+        if epoch < 4:
+            generator.set_weights([np.full((1, 1), epoch)])
+        callback.on_epoch_end(epoch, {})
+    assert generator.get_weights()[0] == 1 and held == [1, 1, 1, 1, 0]
+
+
+def test_vectors_come_as_frames_and_know_their_attributes():
+    vectors, items = fitted("KTGAN").knowledge_vectors(), SHOP.items.set_index("item")
+    assert set(vectors) == {"entity", "context", "tag", "user_tag"}
+    for name, field in (("entity", "director"), ("context", "actor"), ("tag", "genre")):
+        cosines, same = (
+            (vectors[name] @ vectors[name].T).to_numpy(),
+            items[field].to_numpy()[:, None] == items[field].to_numpy(),
+        )
+        assert cosines[same & ~np.eye(len(same), dtype=bool)].mean() > cosines[~same].mean() + 0.2
+
+
+def test_own_tags_serve_a_user_with_no_events():
+    lists = fitted("KTGAN").recommend(
+        pd.DataFrame({"user": [-1], "tags": [["ghost", "cellar"]]}), k=5
+    )
+    assert (SHOP.items.set_index("item")["genre"][lists["item"]] == "horror").mean() >= 0.6
+
+
+def test_an_explanation_names_what_is_shared():
+    items = SHOP.items.set_index("item")
+    liked, other = items.index[items["director"] == items["director"][1]][:2]
+    parts = fitted("KTGAN").explain(-1, other, history=[liked])
+    assert f"director: {items['director'][1]}" in parts["shared"][parts["value"] == liked].iloc[0]
+    assert items["director"][1] in fitted("KTGAN").reason(-1, other, history=[liked])
+
+
+def test_cosine_ranks_by_the_starting_vectors():
+    model = fit("KTGAN", splits("KTGAN")[0], epochs=1, training="cosine")
+    starts = model.data.items.vocabulary.frame(
+        keras.utils.normalize(model.starts.table.numpy()[:, :32])
+    )
+    np.testing.assert_allclose(
+        all_scores(model, [-1], history=[7]).iloc[0], starts @ starts.loc[7], atol=1e-5
+    )
+
+
+def test_knowledge_pays_when_events_are_scarce():
+    train, test = SHOP.graph_data().split_per_user(4)
+    recalls = [
+        tfrec.evaluate(fit("KTGAN", train, start=start), test, "recall@10")["recall@10"]
+        for start in ("knowledge", "random")
+    ]
+    assert recalls[0] > 1.2 * recalls[1]
+
+
+def test_isolated_items_and_a_hub_work():
+    train, test = splits("KTGAN")
+    hub = pd.DataFrame({"head": SHOP.items["item"][20:], "relation": "sold by", "tail": "the shop"})
+    graph = pd.concat([train.graph[train.graph["head"] > 20], hub])
+    model = fit("KTGAN", like(train, graph=graph, item_features={"tags": tfrec.Category()}))
+    assert np.isfinite(all_scores(model, [1])).all(axis=None)
+    assert tfrec.evaluate(model, test, "recall@10")["recall@10"] > 0.25
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"meta_paths": ["studio"]}, "relation 'studio'"),
+        ({"tags": "plot"}, "tags must be a Category"),
+    ],
+)
+def test_what_the_data_lacks_is_an_error_at_once(options, message):
+    with pytest.raises(ValueError, match=message):
+        build("KTGAN", splits("KTGAN")[0], **options)
+
+
+def test_a_batch_does_not_grow_with_the_catalogue():
+    rng = np.random.default_rng(0)
+    data = tfrec.Dataset(
+        pd.DataFrame(
+            {"user": rng.integers(0, 20_000, 60_000), "item": rng.integers(0, 50_000, 60_000)}
+        )
+    )
+    inputs, _ = next(iter(tfrec.models.KTGAN(data).to_tf_dataset(data)))
+    assert inputs["shown"].shape[0] <= 256 and inputs["shown"].shape[1] < 1_500

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+
+from tests.support import assert_same_lists, fit, fitted, like, splits
+from tfrec.models import TwoStage
+
+
+def test_it_is_the_ranker_over_the_retrievers_list():
+    """The retriever has other data, and users whom the ranker has never seen."""
+    train, _ = splits("KTGAN")
+    retriever = fit(
+        "KTGAN",
+        like(train, train.interactions.assign(user=train.interactions["user"].replace(1, -1))),
+        epochs=5,
+    )
+    ranker, users = fitted("DUMN"), [-1, 2, 3, 10**6]
+    log = splits("DUMN")[0].interactions
+    shortlist = retriever.recommend(users, 15, exclude=log[log["click"] == 1], history=[4])
+    assert_same_lists(
+        TwoStage(retriever, ranker, 15).recommend(users, 5, history=[4]),
+        ranker.recommend(users, 5, candidates=shortlist, history=[4]),
+    )
+
+
+def test_the_stages_must_fit_together():
+    train, _ = splits("DUMN")
+    with pytest.raises(ValueError, match="must be a dot product"):
+        TwoStage(fitted("DUMN"), fitted("AFM"))
+    few = like(
+        train,
+        train.interactions[np.asarray(train.interactions["item"] < 9)],
+        items=None,
+        item_features=None,
+    )
+    with pytest.raises(ValueError, match="does not know 152 of the retriever's items"):
+        TwoStage(fitted("CDL"), fit("Popularity", few))

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tfrec.data.arrays import batches_by_length
+from tfrec.ranking.top_k import BLOCK, best_of_candidates, best_of_catalogue
+
+
+def plain(scores, eligible, k):
+    return sorted(eligible, key=lambda item: (-scores[item], item))[:k]
+
+
+@given(st.integers(0, 999), st.integers(1, 12), st.integers(1, 900), st.sampled_from([1, 3, 10**6]))
+def test_top_k_equals_a_stable_sort_even_with_ties(seed, n_blocks, k, n_levels):
+    rng, width = np.random.default_rng(seed), n_blocks * BLOCK
+    scores = rng.integers(0, n_levels, (3, width)).astype(np.float32) - 2
+    denied = np.pad(
+        rng.integers(0, width, (3, rng.integers(0, 2 * width)), np.int32), [(0, 0), (0, 1)]
+    )
+    candidates = rng.integers(0, width, (3, 50), np.int32)
+    everything = best_of_catalogue(tf.constant(scores), k, denied)
+    among = best_of_candidates(
+        candidates, np.take_along_axis(scores, candidates, 1), k, denied, width
+    )
+    for (items, best), allowed in ((everything, [range(width)] * 3), (among, candidates)):
+        for row, found in enumerate(items.numpy()):
+            expected = plain(scores[row], set(allowed[row]) - set(denied[row]), k)
+            assert found[found > 0].tolist() == expected
+            assert best.numpy()[row].tolist() == pytest.approx(
+                [*scores[row, expected], *[-1e30] * (len(found) - len(expected))]
+            )
+
+
+@given(st.lists(st.integers(0, 300), max_size=60))
+def test_batches_cover_each_row_once_within_their_bounds(lengths):
+    lengths = np.array(lengths, int)
+    batches = list(batches_by_length(lengths, 7, 200))
+    assert sorted(row for batch in batches for row in batch) == list(range(len(lengths)))
+    assert all(len(x) <= 7 and (len(x) == 1 or len(x) * lengths[x].max() <= 200) for x in batches)

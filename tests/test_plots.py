@@ -1,0 +1,58 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tfrec
+from tests.support import fitted, splits
+
+
+def panels(figure):
+    figure.savefig(io.BytesIO())  # drawing is what fails on a bad label
+    return figure.axes
+
+
+def widths(panel):
+    return [bar.get_width() for bar in panel.patches]
+
+
+def test_attention_and_contributions_show_the_models_numbers():
+    model = fitted("AFM")
+    np.testing.assert_allclose(
+        widths(panels(tfrec.plots.attention(model, 1))[0]),
+        sorted(model.attention(1).iloc[0], reverse=True),
+    )
+    bars = widths(panels(tfrec.plots.contributions(fitted("CDL"), 1, 5, top=4))[0])
+    assert len(bars) == 5 and sum(bars) == pytest.approx(
+        fitted("CDL").explain(1, 5)["contribution"].sum()
+    )
+
+
+def test_curves_show_the_history_and_the_metrics():
+    history, test = fitted("AFM").history, splits("AFM")[1]
+    assert (
+        list(panels(tfrec.plots.training_curves(history))[0].lines[0].get_ydata())
+        == history.history["loss"]
+    )
+    line = panels(tfrec.plots.metric_at_k(fitted("AFM"), test, ks=(3, 9)))[0].lines[0]
+    assert list(line.get_ydata()) == list(
+        tfrec.evaluate(fitted("AFM"), test, ["recall@3", "recall@9"]).values()
+    )
+
+
+def test_a_comparison_keeps_text_as_text():
+    table = pd.DataFrame(
+        {"ndcg@10": [0.3, 0.1], "rmse": [np.nan, 1.0]}, ["$5 \\off$", "Popularity"]
+    )
+    assert widths(panels(tfrec.plots.comparison(table))[0]) == [0.3, 0.1]
+
+
+def test_calibration_and_memory_use():
+    model, test = fitted("DUMN"), splits("DUMN")[1]
+    observed = panels(tfrec.plots.calibration(model, test))[0].lines[1].get_ydata()
+    assert np.mean(observed) == pytest.approx(test.interactions["click"].mean(), abs=1e-3)
+    assert [
+        sum(bar.get_height() for bar in panel.patches)
+        for panel in panels(tfrec.plots.memory_use(model))
+    ] == pytest.approx([1] * 4, abs=1e-4)

@@ -1,0 +1,201 @@
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from scipy import sparse
+
+import tfrec
+from tests.support import SHOP, build, fitted, like, splits
+from tfrec.models import AFM
+from tfrec.training import RowAdam, least_squares
+from tfrec.training.optimizers import sum_repeats
+
+TRAINED = ["AFM", "CDL", "DUMN", "KTGAN"]
+
+
+def test_rows_follow_adam_without_momentum_and_repeats_are_summed():
+    table, dense = (
+        keras.Variable(np.zeros((3, 2), np.float32), name="embeddings"),
+        keras.Variable(np.zeros(2, np.float32)),
+    )
+    twin, dense_twin = (
+        keras.Variable(np.zeros(2, np.float32)),
+        keras.Variable(np.zeros(2, np.float32)),
+    )
+    ours, plain, with_momentum = (
+        RowAdam(0.1),
+        keras.optimizers.Adam(0.1, 0.0, 0.99),
+        keras.optimizers.Adam(0.1, 0.9, 0.99),
+    )
+    for gradient in np.float32(np.random.default_rng(0).normal(size=(5, 2))):
+        ours.apply(
+            [
+                tf.IndexedSlices(
+                    tf.constant([gradient / 400] * 400 + [gradient]), tf.constant([0] * 400 + [1])
+                ),
+                tf.constant(gradient),
+            ],
+            [table, dense],
+        )
+        plain.apply([tf.constant(gradient)], [twin])
+        with_momentum.apply([tf.constant(gradient)], [dense_twin])
+    np.testing.assert_allclose(table, [twin.numpy(), twin.numpy(), [0, 0]], atol=1e-4)
+    np.testing.assert_allclose(dense, dense_twin, atol=1e-4)
+
+
+def test_keras_optimizers_get_each_id_once():
+    summed = sum_repeats(
+        tf.IndexedSlices(tf.constant([[1.0], [2.0], [4.0]]), tf.constant([5, 3, 5]))
+    )
+    assert dict(zip(summed.indices.numpy(), summed.values.numpy()[:, 0], strict=True)) == {
+        5: 5,
+        3: 2,
+    }
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_the_gradients_of_id_tables_are_sparse(name):
+    train, _ = splits(name)
+    model = fitted(name)
+    inputs, targets = next(iter(model.to_tf_dataset(train)))
+    with tf.GradientTape() as tape:
+        loss = sum(model.loss_terms(inputs, targets, model(inputs)).values())
+    tables = [
+        weight
+        for weight in model.trainable_weights
+        if weight.name == "embeddings" and weight.shape[0] > 50
+    ]
+    assert tables and all(
+        isinstance(gradient, tf.IndexedSlices) for gradient in tape.gradient(loss, tables)
+    )
+
+
+def test_least_squares_equals_the_closed_form():
+    rng = np.random.default_rng(0)
+    confidence = (
+        np.float32((rng.random((6, 30)) < 0.2) * rng.uniform(0.5, 2, (6, 30)))
+        * (np.arange(6) > 0)[:, None]
+    )
+    items, prior, b, penalty = (
+        np.float32(rng.normal(size=(30, 5)) / 2),
+        np.float32(rng.normal(size=(6, 5))),
+        0.1,
+        2.0,
+    )
+    found, _ = least_squares.solve_rows(sparse.csr_array(confidence), items, b, penalty, prior)
+    weights, liked = b + confidence * (1 - b), confidence > 0
+    for row in range(6):
+        system = items.T * weights[row] @ items + penalty * np.eye(5)
+        np.testing.assert_allclose(
+            found[row],
+            np.linalg.solve(system, items.T @ (weights * liked)[row] + penalty * prior[row]),
+            atol=1e-3,
+        )
+    assert least_squares.error(sparse.csr_array(confidence), found, items, b) == pytest.approx(
+        np.sum(weights * (liked - found @ items.T) ** 2), rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_keras_habits_work(name):
+    train, test = splits(name)
+    model, steps = build(name, train), []
+    model.compile(optimizer=keras.optimizers.Adam(0.01))
+    count = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: steps.append(batch)
+    )
+    stop = keras.callbacks.EarlyStopping(patience=5, restore_best_weights=True)
+    history = model.fit(
+        train,
+        epochs=3,
+        batch_size=len(train) // 9,
+        validation_data=test,
+        callbacks=[count, stop],
+        verbose=0,
+    ).history
+    assert len(history["loss"]) == 3 and len(steps) == 3 * (max(steps) + 1)
+    assert name == "CDL" or max(steps) + 1 in (9, 10)
+    assert history["val_loss"][-1] < history["val_loss"][0]
+    found = model.evaluate(test, batch_size=len(train) // 9, return_dict=True, verbose=0)
+    assert found["loss"] == pytest.approx(min(history["val_loss"]), rel=1e-3)
+    assert len(model.fit(model.to_tf_dataset(train), epochs=2, verbose=0).history["loss"]) == 2
+    with pytest.raises(ValueError, match="can't use the loss 'hinge'"):
+        model.compile(loss="hinge")
+
+
+def test_compiled_metrics_and_losses_are_in_the_units_of_the_data(tmp_path):
+    train, test = SHOP.rating_data().split_random(0.2)
+    model = AFM(like(train, time=None), objective="rating")
+    model.compile(loss="mae", metrics=["mae"])
+    model.fit(epochs=15, verbose=0)
+    model.save(tmp_path / "model.keras")
+    model, test = tfrec.load(tmp_path / "model.keras"), like(test, time=None)
+    assert model.loss == "mean_absolute_error"
+    assert model.evaluate(test, return_dict=True, verbose=0)["mae"] == pytest.approx(
+        tfrec.evaluate(model, test, "mae")["mae"], abs=0.01
+    )
+
+
+def test_a_model_holds_only_what_it_was_fitted_to():
+    train, test = (data := SHOP.rating_data()).split_random(0.2)
+    model = tfrec.models.Popularity(data)
+    model.fit(train, verbose=0)
+    assert tfrec.evaluate(model, test) == tfrec.evaluate(tfrec.models.Popularity(train), test)
+    with pytest.raises(ValueError, match="extend"):
+        model.fit(like(test, test.interactions.assign(user=-1)))
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_an_interrupted_fit_resumes_from_its_checkpoint(name, tmp_path):
+    def interrupt(epoch, logs):
+        if epoch == 2:
+            raise KeyboardInterrupt
+
+    train, _ = splits(name)[0].split_random(0.5)
+    first, second, resumed = build(name, train), build(name, train), []
+    with pytest.raises(KeyboardInterrupt):
+        first.fit(
+            epochs=4,
+            checkpoint=tmp_path / "backup",
+            callbacks=[keras.callbacks.LambdaCallback(on_epoch_begin=interrupt)],
+            verbose=0,
+        )
+    note = keras.callbacks.LambdaCallback(
+        on_train_begin=lambda _: resumed.extend(second.get_weights())
+    )
+    assert second.fit(
+        epochs=4, checkpoint=tmp_path / "backup", callbacks=[note], verbose=0
+    ).epoch == [2, 3]
+    for before, after in zip(first.get_weights(), resumed, strict=True):
+        np.testing.assert_array_equal(before, after)
+    assert not (tmp_path / "backup").exists()
+
+
+def test_the_verbs_follow_the_weights_and_do_not_trace_again():
+    train, test = splits("AFM")
+    model, scores = build("AFM", train), []
+    watch = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: scores.append(model.recommend(1)["score"][0])
+    )
+    model.fit(epochs=3, callbacks=[watch], verbose=0)
+    assert len(set(scores)) == 3
+    for size in (1, 2, 9, 50):
+        model.recommend(range(size), k=size, exclude=range(size))
+    assert len(model.scorer()._functions) == 1
+
+
+def test_one_bot_does_not_stop_training_or_serving():
+    rng, rows = np.random.default_rng(0), SHOP.log()
+    bot = rows.sample(60_000, replace=True, random_state=0).assign(
+        user=-1, item=rng.integers(1, 5_000, 60_000), time=np.arange(60_000)
+    )
+    data = like(SHOP.click_data(), pd.concat([rows, bot]))
+    for name in ("AFM", "DUMN"):
+        model = build(name, data)
+        model.fit(epochs=1, verbose=0)
+        assert not model.recommend(-1)["item"].isin(bot["item"][bot["click"] == 1]).any()
+    with pytest.raises(ValueError, match="k is 100,001, over the limit"):
+        model.recommend(1, k=100_001)
+    with pytest.raises(ValueError, match="history is 100,001, over the limit"):
+        model.recommend(1, history=np.ones(100_001, int))
