@@ -96,20 +96,22 @@ def test_the_papers_form_learns(hidden):
 
 
 def test_chinese_and_korean_texts_find_their_like():
-    texts = [
-        "科幻电影里的太空飞船",
-        "太空飞船和外星人",
-        "家常菜的做法",
-        "好吃的家常菜",
-        "축구 경기를 봤다",
-        "축구는 재미있는 경기다",
+    topics = [
+        ("", ["科幻", "太空", "飞船", "外星", "宇宙"]),
+        ("", ["家常", "做法", "好吃", "厨房", "面条"]),
+        ("를 ", ["축구", "경기", "선수", "감독", "우승"]),
+        ("는 ", ["영화", "배우", "극장", "장면", "연기"]),
     ]
-    data = tfrec.Dataset(
+    rng = np.random.default_rng(0)
+    texts = [joint.join(rng.permutation(words)[:4]) for joint, words in topics for _ in range(15)]
+    items, events = (
+        pd.DataFrame({"item": range(60), "text": texts}),
         pd.DataFrame({"user": [1], "item": [0]}),
-        items=pd.DataFrame({"item": range(6), "text": texts}),
-        item_features={"text": tfrec.Text()},
     )
-    assert fit("CDL", data).similar_items(range(6), 1)["similar"].tolist() == [1, 0, 3, 2, 5, 4]
+    found = fit(
+        "CDL", tfrec.Dataset(events, items=items, item_features={"text": tfrec.Text()})
+    ).similar_items(range(60), 3)
+    assert (found["item"] // 15 == found["similar"] // 15).all()
 
 
 def test_embeddings_and_several_columns():

@@ -113,7 +113,7 @@ def test_a_log_of_clicks_alone_works_and_one_without_clicks_is_an_error():
     train, test = (
         like(x, like=None, dislike=None, item_features=None, context=None) for x in splits("DUMN")
     )
-    model = fit("DUMN", train, epochs=1)
+    model = fit("DUMN", train)
     assert sorted(model.explain(1, 1)["part"]) == ["baseline", "click", "unclick"]
     assert tfrec.evaluate(model, test)["auc"] > 0.55
     with pytest.raises(ValueError, match="impression log"):

@@ -62,7 +62,7 @@ def _shares(numbers: tf.Tensor, knots: np.ndarray) -> tf.Tensor:
     passed = (
         tf.clip_by_value((numbers - knots[:-1]) / np.diff(knots), 0, 1)
         if len(knots) > 1
-        else 0 * numbers
+        else tf.zeros_like(numbers)
     )
     position = tf.cast(tf.reduce_sum(passed, 1, keepdims=True), tf.float32)
     shares = tf.maximum(0.0, 1 - tf.abs(position - np.arange(len(knots), dtype=np.float32)))

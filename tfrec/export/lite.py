@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 
 from tfrec.data.atomic import replacing
 from tfrec.data.events import SIGNALS
+from tfrec.data.ids import is_text
 from tfrec.export import context
 from tfrec.export.archive import write_archive
 from tfrec.models.base import Recommender
@@ -112,6 +114,7 @@ def tflite(
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         content = converter.convert()
 
+    _check(model, content, exclude, tolerance=0.1 if quantize else 2e-3)
     values = {
         name: dict(zip(f.fitted.values, f.columns.tolist(), strict=True))
         for name, f in categories.items()
@@ -122,3 +125,32 @@ def tflite(
             json.dumps({"items": vocabulary.ids.tolist(), "context": values}), encoding="utf-8"
         )
     return Path(path)
+
+
+def _check(model: Recommender, content: bytes, exclude: Any, tolerance: float) -> None:
+    """The converter can write a file that is silently wrong, so it is run before it is kept."""
+    runner = Interpreter(model_content=content).get_signature_runner()
+    users, items = model.data.users.vocabulary.ids, model.data.items.vocabulary.ids[:3]
+    stranger = (
+        max(users, key=len) + "?"
+        if is_text(users)
+        else min(set(range(len(users) + 1)) - set(users))
+    )
+    expected = model.recommend([stranger], 5, history=items, exclude=exclude)["score"].to_numpy()
+    for batch in (1, 2):
+        inputs = {
+            "history": np.tile(np.arange(1, len(items) + 1, dtype=np.int32), (batch, 1)),
+            "k": np.int32([5]),
+        }
+        for name, details in runner.get_input_details().items():
+            listed = name == "exclude" or name.startswith("history")
+            missing = SIGNALS.get(
+                name.removeprefix("history_"), 0 if details["dtype"] == np.int32 else np.nan
+            )
+            shape = (batch, *([len(items)] if listed else details["shape"][1:]))
+            inputs.setdefault(name, np.full(shape, missing, details["dtype"]))
+        found = runner(**inputs)["scores"][-1, : len(expected)]
+        if not np.allclose(found, expected, atol=tolerance * (1 + np.abs(expected).max(initial=0))):
+            raise RuntimeError(
+                "The TFLite file was not written, since its scores differ from the model's."
+            )

@@ -78,9 +78,7 @@ def session(folder: str | Path) -> Iterator[Callable[[str, Arrays], Arrays]]:
     """Loads an export as TF Serving does, and gives a function that runs its signatures."""
     with tf.compat.v1.Session(graph=tf.Graph()) as loaded:
         with loaded.graph.as_default():
-            graph = tf.compat.v1.saved_model.loader.SavedModelLoader(str(folder)).load(
-                loaded, ["serve"]
-            )
+            graph = tf.compat.v1.saved_model.load(loaded, ["serve"], str(folder))
 
         def run(name: str, inputs: Arrays) -> Arrays:
             signature = graph.signature_def[name]

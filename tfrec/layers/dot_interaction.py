@@ -35,4 +35,4 @@ class DotInteraction(keras.layers.Layer):
 
     def linearise(self, user: Any, item: Any) -> tuple[Any, Any]:
         """(base, slope) such that the score of p against the mixture q is base + <slope, q>."""
-        return 0 * ops.sum(user, 1), user
+        return ops.zeros_like(user[:, 0]), user

@@ -44,7 +44,7 @@ class GatedAttentionUnit(keras.layers.Layer):
     def call(self, user: Any, slots: Any = None, evidence: Any = None) -> Any:
         logits = ops.matmul(user, self.kernel)
         logits = logits if evidence is None else logits + evidence
-        attention = ops.softmax(logits) if self.n_slots > 1 else 1 + 0 * logits
+        attention = ops.softmax(logits) if self.n_slots > 1 else ops.clip(logits, 1, 1)
         return attention if slots is None else ops.sum(ops.expand_dims(attention, -1) * slots, -2)
 
     def get_config(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 from keras import ops
+from tensorflow.python.eager.record import could_possibly_record
 
 
 def batch_matmul(left: Any, right: Any, transpose_right: bool = False) -> Any:
@@ -24,7 +25,10 @@ def batch_matmul(left: Any, right: Any, transpose_right: bool = False) -> Any:
 
         return product(x, y, False, transpose_right), gradient
 
-    return with_gradient(ops.convert_to_tensor(left), ops.convert_to_tensor(right))
+    left, right = ops.convert_to_tensor(left), ops.convert_to_tensor(right)
+    if could_possibly_record():  # a custom gradient in an export makes its loader warn
+        return with_gradient(left, right)
+    return product(left, right, False, transpose_right)
 
 
 def pool(weights: Any, vectors: Any) -> Any:

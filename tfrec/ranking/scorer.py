@@ -123,7 +123,9 @@ class Scorer:
         return tf.concat(lists, 1)
 
     def _denied(self, request: Request, denied: tf.Tensor, exclude_seen: tf.Tensor) -> tf.Tensor:
-        return tf.concat([denied, self.seen(request) * tf.cast(exclude_seen, tf.int32)], 1)
+        if exclude_seen is False:
+            return denied
+        return tf.concat([denied, tf.where(exclude_seen, self.seen(request), 0)], 1)
 
     def recommend(
         self,

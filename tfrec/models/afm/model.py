@@ -161,9 +161,9 @@ class AFM(Recommender):
 
     def _attention(self, users: dict[str, Any], logits: Any) -> Any:
         attention = self.gate(ops.concatenate(list(users.values()), 1), evidence=logits)
-        return (
-            attention if self.arguments["attention"] == "gate" else 0 * attention + 1 / self.n_slots
-        )
+        if self.arguments["attention"] == "uniform":
+            return ops.clip(attention, 1 / self.n_slots, 1 / self.n_slots)
+        return attention
 
     def _slot_weights(self, attention: Any) -> dict[str, Any]:
         """Each tower's weights for the slots, which average 1."""
@@ -261,13 +261,17 @@ class AFM(Recommender):
             self._unpack(items["vector"].rows(pairs.item)),
             tf.cast(pairs.item > 0, tf.float32),
         )
-        users, nothing = {}, tf.zeros_like(seen[:, 0])
+        users = {}
         encoded: Encoded = {}
         if self.choice:
             liking = pairs.rating + pairs.positive - seen
             user = self.choice.history(pairs.confidence, liking, history["choice"][0])
             users["choice"] = user + query.user.get("choice", 0.0)
-            encoded["choice"] = (users["choice"], nothing + 1, nothing)
+            encoded["choice"] = (
+                users["choice"],
+                tf.ones_like(seen[:, 0]),
+                tf.zeros_like(seen[:, 0]),
+            )
         if self.rating:
             audiences = items["audience"].rows(pairs.item)
             user, bias, log_scale, _ = self.rating.users(query.user["rating"], seen, audiences)
@@ -316,13 +320,13 @@ class AFM(Recommender):
         return towers
 
     def _query_vector(self, encoded: Encoded) -> tf.Tensor:
-        parts, total, weights = [], 0.0, self._slot_weights(encoded["attention"])
+        parts, offsets, weights = [], [], self._slot_weights(encoded["attention"])
         for name, (user, gain, offset) in self._weighted(encoded).items():
             gain = tf.expand_dims(gain, 1)
             query = self._towers()[name].interaction.query(user, weights[name])
             parts += [gain * query, gain]
-            total += tf.expand_dims(offset, 1)
-        return tf.concat([*parts, total], 1)
+            offsets.append(tf.expand_dims(offset, 1))
+        return tf.concat([*parts, offsets[-1]], 1)  # only ratings have an offset
 
     def _scores(
         self, towers: dict[str, Any], attention: tf.Tensor, vectors: tf.Tensor

@@ -76,7 +76,7 @@ class RatingTower(Tower):
         self.user_projection = Projection(RANK + 2, dim + self.user_extras, next(seeds))
 
     def items(self, x: Inputs, popularity: Any, audience: Any) -> tuple[Any, Any]:
-        known = ops.concatenate([audience, popularity / 3, 1 + 0 * popularity], 1)
+        known = ops.concatenate([audience, popularity / 3, ops.ones_like(popularity)], 1)
         own = self.item_ids(x["item"], x.get("item_prior"))
         return self.slots(x, own + self.item_projection(known, x.get("shared_prior")))
 
@@ -91,7 +91,7 @@ class RatingTower(Tower):
         taste = taste * ops.rsqrt(ops.sum(ops.square(taste), 1, keepdims=True) + 1)
         activity = (ops.log(ops.maximum(count, 5.0)) - 4) / 2
         rows = own_rows + self.user_projection(
-            ops.concatenate([taste, activity, 1 + 0 * count], 1), prior
+            ops.concatenate([taste, activity, ops.ones_like(count)], 1), prior
         )
         return rows[:, : self.dim], rows[:, -3], rows[:, -2] / 2, rows[:, -1]
 

@@ -164,12 +164,15 @@ class CDL(Recommender):
         )
         weights = least_squares.item_weights(history, targets["history_confidence"], unobserved)
         users = pool(weights, history)
-        missed = targets["held_out_confidence"] * tf.square(1 - dots(users, held_out))
-        # b times the squared scores of all items, from the definition of the whitener.
-        spread = tf.square(users) - self.arguments["user_penalty"] * tf.square(
-            tf.matmul(users, whitener)
-        )
-        return (tf.reduce_sum(missed) + tf.reduce_sum(spread)) / targets["count"]
+        scores, confidence = dots(users, held_out), targets["held_out_confidence"]
+        # b times the squared scores of all items (by the whitener's definition) but the history's.
+        penalised = self.arguments["user_penalty"] * tf.square(tf.matmul(users, whitener))
+        own = unobserved * tf.square(dots(users, history)) * tf.sign(targets["history_confidence"])
+        squares = tf.reduce_sum(tf.square(users) - penalised, 1) - tf.reduce_sum(own, 1)
+        squares += tf.reduce_sum(confidence * tf.square(scores), 1)
+        # Fewer pairs are held out than trained on, so each user's scores get their best scale.
+        explained = tf.square(tf.nn.relu(tf.reduce_sum(confidence * scores, 1))) / (squares + 1e-9)
+        return (tf.reduce_sum(confidence) - tf.reduce_sum(explained)) / targets["count"]
 
     def fit_callbacks(
         self, batches: Batches | None, updating: bool
@@ -190,9 +193,10 @@ class CDL(Recommender):
         density = likes.nnz / n_users / likes.shape[1]
         b = settings["unobserved"] or float(np.clip(20 * density, 0.01, 0.3))
         vectors = self.vectors.table.numpy()
-        users, _ = least_squares.solve_rows(
-            likes, vectors if vectors.any() else codes, b, settings["user_penalty"]
-        )
+        if not vectors.any():  # zeros would stay zeros, so an item with no text starts at random
+            noise = np.random.default_rng(self.seed).standard_normal(codes.shape, np.float32)
+            vectors = np.where(codes.any(1, keepdims=True), codes, noise / codes.shape[1] ** 0.5)
+        users, _ = least_squares.solve_rows(likes, vectors, b, settings["user_penalty"])
         vectors, whitener = least_squares.solve_rows(
             by_item, users, b, settings["item_penalty"], codes
         )

@@ -80,8 +80,8 @@ class Summary(keras.layers.Layer):
             SKETCH_SIZE,
         )
         shared = ops.relu(ops.sum(ops.reshape(shared, shape), 3))
-        counts = ops.stack(counts, 2) + 0 * shared[:, :, :1]
-        return pooled, ops.log(1 + ops.concatenate([counts, shared], 2))
+        for_each_target = ops.broadcast_to(ops.stack(counts, 2), (*shape[:2], len(counts)))
+        return pooled, ops.log(1 + ops.concatenate([for_each_target, shared], 2))
 
     def compute_output_shape(self, history_shape: dict, rows_shape: dict) -> tuple:
         n_counts = (

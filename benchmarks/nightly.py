@@ -1,0 +1,72 @@
+"""`extend` and `fit` beside training anew."""
+
+import time
+
+import numpy as np
+
+import tfrec
+from benchmarks import tasks
+from benchmarks.harness import main, report
+from tfrec.models import AFM, CDL, DUMN, KTGAN
+
+JOBS = {
+    AFM: lambda: tasks.ratings(1, True),
+    CDL: lambda: tasks.articles(10),
+    DUMN: lambda: tasks.clicks("KuaiRand"),
+    KTGAN: lambda: tasks.likes("Last.fm"),
+}
+
+
+def trained(make):
+    started = time.perf_counter()
+    model = make()
+    model.fit(verbose=0)
+    return model, time.perf_counter() - started
+
+
+def last_tenth():
+    """The latest tenth of the training events, or a random one where there are no times."""
+    for kind, make_task in JOBS.items():
+        task = make_task()
+        old, new = (
+            task.train.split_by_time(0.1)
+            if task.train.columns.time
+            else task.train.split_random(0.1)
+        )
+        before, _ = trained(lambda: kind(old, **task.options))  # noqa: B023
+        makers = {
+            "anew": lambda: kind(task.train, **task.options),
+            "updated": lambda: before.extend(new),
+        }  # noqa: B023
+        for label, make in makers.items():
+            model, seconds = trained(make)
+            report(
+                f"{kind.__name__}, {label}",
+                tfrec.evaluate(model, task.test, task.metrics) | {"seconds": seconds},
+            )
+
+
+def idle_users():
+    """Half the users stop. The others' events arrive over six updates."""
+    for kind, task in (
+        (AFM, tasks.ratings(1)),
+        (CDL, tasks.film_text("title", "genres", "tags")),
+        (DUMN, tasks.clicks("movie feedback")),
+        (KTGAN, tasks.likes("Last.fm")),
+    ):
+        user = task.train.columns.user
+        night = (
+            np.random.default_rng(0).integers(-5, 7, len(task.train)).clip(0)
+            * (task.train.interactions[user] % 2).to_numpy()
+        )
+        idle, _ = task.test.split((task.test.interactions[user] % 2 == 1).to_numpy())
+        model, _ = trained(lambda: kind(task.train.split(night > 0)[0], **task.options))  # noqa: B023
+        report(f"{kind.__name__}, idle users before", tfrec.evaluate(model, idle, task.metrics))
+        for number in range(1, 7):
+            model = model.extend(task.train.split(night == number)[1])
+            model.fit(verbose=0)
+        report(f"{kind.__name__}, after six updates", tfrec.evaluate(model, idle, task.metrics))
+
+
+if __name__ == "__main__":
+    main(last_tenth, idle_users)
