@@ -14,6 +14,16 @@ from tfrec.evaluation import evaluate
 from tfrec.evaluation.metrics import calibration_bins
 from tfrec.models import AFM, DUMN, Recommender
 
+__all__ = [
+    "attention",
+    "calibration",
+    "comparison",
+    "contributions",
+    "memory_use",
+    "metric_at_k",
+    "training_curves",
+]
+
 BLUE, ORANGE, GREY = "#2a6fb0", "#d9772b", "#9a9a9a"
 
 

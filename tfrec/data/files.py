@@ -105,10 +105,12 @@ def _delimited(
     def query(function: str, **more: Any) -> Any:
         given = options | more
         named = ", ".join(f"{key} = ?" for key in given)
-        return database.execute(f"FROM {function}(?, {named})", [source, *given.values()])
+        return database.sql(f"FROM {function}(?, {named})", params=[source, *given.values()])
 
     whole_lines = {"delim": "\0", "quote": "", "escape": "", "columns": {"line": "VARCHAR"}}
-    top = query("read_csv", auto_detect=False, strict_mode=False, **whole_lines).fetchmany(100)
+    top = (
+        query("read_csv", auto_detect=False, strict_mode=False, **whole_lines).limit(100).fetchall()
+    )
     lines = [line or "" for (line,) in top]
     filled = [line for line in lines if line.strip()]
     if not filled:

@@ -3,13 +3,14 @@
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
+from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 from tensorflow_serving.apis import prediction_log_pb2
 
 from tfrec.data.atomic import flush
@@ -76,9 +77,9 @@ def _draft(model: Recommender, base: Path, k: int, exclude: Any) -> Iterator[Pat
 @contextmanager
 def session(folder: str | Path) -> Iterator[Callable[[str, Arrays], Arrays]]:
     """Loads an export as TF Serving does, and gives a function that runs its signatures."""
-    with tf.compat.v1.Session(graph=tf.Graph()) as loaded:
+    with closing(tf.compat.v1.Session(graph=tf.Graph())) as loaded:
         with loaded.graph.as_default():
-            graph = tf.compat.v1.saved_model.load(loaded, ["serve"], str(folder))
+            graph = SavedModelLoader(str(folder)).load(loaded, ["serve"])
 
         def run(name: str, inputs: Arrays) -> Arrays:
             signature = graph.signature_def[name]

@@ -1,5 +1,6 @@
 """`fit` over a `Dataset`: which events to train on, for how long, and on which replica."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
@@ -13,6 +14,7 @@ from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData, Scale
 from tfrec.training.batches import Batch, Batches
 from tfrec.training.callbacks import Anneal, StopOnDivergence
+from tfrec.training.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     from tfrec.models.base import Recommender
@@ -66,8 +68,10 @@ def fit(
         Anneal(UPDATE_STEP if updating else 1.0, model.weights_changed),
         *model.fit_callbacks(batches, updating),
     ]
+    epochs = model.default_epochs(steps, updating) if epochs is None else epochs
+    own.append(StopOnDivergence())
     if checkpoint is not None:
-        own.insert(0, keras.callbacks.BackupAndRestore(str(checkpoint), double_checkpoint=True))
+        own.append(Checkpoint(checkpoint, _job_name(model, epochs)))
     trained, before = model.data.events.trained, model.data.events.trained.copy()
     trained |= chosen
     model.data_changed()
@@ -75,8 +79,8 @@ def fit(
         return keras.Model.fit(
             model,
             stream,
-            epochs=model.default_epochs(steps, updating) if epochs is None else epochs,
-            callbacks=[*own, StopOnDivergence(), *(callbacks or [])],
+            epochs=epochs,
+            callbacks=[*own, *(callbacks or [])],
             **(options | {"shuffle": False}),
         )
     except BaseException:
@@ -84,7 +88,21 @@ def fit(
         model.data_changed()
         raise
     finally:
+        model._initial_epoch = None
         model.weights_changed()
+
+
+def _job_name(model: "Recommender", epochs: int) -> str:
+    """The same for the same model, events and epochs."""
+    settings = [model.schema, epochs, *(x for x in model.arguments.values() if not callable(x))]
+    digest = zlib.crc32(repr(settings).encode())
+    for values in (
+        model.data.events.user,
+        model.data.events.item,
+        *model.data.events.columns.values(),
+    ):
+        digest = zlib.crc32(np.ascontiguousarray(values).data, digest)
+    return f"{type(model).__name__}-{digest:08x}"
 
 
 def _holding(data: EncodedData, given: Dataset, updating: bool) -> tuple[EncodedData, np.ndarray]:

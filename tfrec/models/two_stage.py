@@ -91,9 +91,8 @@ class TwoStage(Recommender):
 
     def fit(self, x: Any = None, **kwargs: Any) -> keras.callbacks.History:
         """Fits each stage in turn, with the same arguments, and returns the ranker's history."""
-        checkpoint = kwargs.pop("checkpoint", None)
         for stage in dict.fromkeys((self.retriever, self.ranker)):
-            history = stage.fit(x, checkpoint=checkpoint and f"{checkpoint}/{stage.name}", **kwargs)
+            history = stage.fit(x, **kwargs)
         return history
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:

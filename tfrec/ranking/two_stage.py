@@ -49,6 +49,8 @@ class TwoStageScorer(Scorer):
         return Request(self._users.rows(request.user), history)
 
     def _for_ranker(self, request: Request) -> Request:
+        if self.ranker.anonymous:
+            return request
         return request._replace(
             user=tf.where(request.user < len(self.ranker.data.users), request.user, 0)
         )

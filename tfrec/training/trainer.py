@@ -135,10 +135,19 @@ class Trainer(keras.Model):
         """The batch's loss and its terms, which also go into the epoch's means."""
         inputs, targets = data
         inputs = {name: _with_shape(inputs[name], spec.shape) for name, spec in self.input.items()}
-        outputs = self(inputs, training=training)
+        # Layers keep their losses in lists that all replicas share. The scope gives each its own.
+        with keras.StatelessScope(collect_losses=True) as scope:
+            outputs = self(inputs, training=training)
+        penalties = [
+            *scope.losses,
+            *(x.regularizer(x) for x in self.trainable_weights if x.regularizer),
+        ]
+        for variable in self.non_trainable_variables:
+            if (written := scope.get_current_value(variable)) is not None:
+                variable.assign(written)
         terms = self.loss_terms(inputs, targets, outputs)
-        if self.losses and training:
-            terms["penalty"] = tf.add_n(self.losses)
+        if penalties and training:
+            terms["penalty"] = tf.add_n(penalties)
         terms["loss"] = tf.add_n(list(terms.values()))
         for mean in (self._loss_tracker, *self._untracked.means.values()):
             mean.update_state(terms.get(mean.name, 0.0), sample_weight=targets.get("count", 1.0))

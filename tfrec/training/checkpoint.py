@@ -1,0 +1,52 @@
+"""A backup after each epoch, from which an interrupted `fit` resumes."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from tfrec.data.atomic import replacing
+
+
+class Checkpoint(keras.callbacks.Callback):
+    """Like Keras's `BackupAndRestore`, but atomic, and safe for workers that share the folder.
+
+    Args:
+        folder: Where to keep the backup. It is removed when the training ends.
+        job: Tells this run from others, whose backups are not resumed.
+    """
+
+    def __init__(self, folder: str | Path, job: str) -> None:
+        super().__init__()
+        self.folder, self.job = Path(folder), job
+
+    def _backups(self) -> dict[int, Path]:
+        found = self.folder.glob(f"{self.job}-epoch-*.weights.h5")
+        return {int(path.name.split("-")[-1].split(".")[0]): path for path in found}
+
+    def _is_chief(self) -> bool:
+        return self.model.distribute_strategy.extended.should_checkpoint or not getattr(
+            self.model.distribute_strategy, "cluster_resolver", None
+        )
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        if backups := self._backups():
+            self.model.load_weights(backups[max(backups)])
+            self.model._initial_epoch = max(backups)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        # Reading a variable can take every worker, so the others save too, to nowhere.
+        with tempfile.TemporaryDirectory() as nowhere:
+            folder = self.folder if self._is_chief() else Path(nowhere)
+            with replacing(folder / f"{self.job}-epoch-{epoch + 1}.weights.h5") as draft:
+                self.model.save_weights(draft)
+        self._remove(keep=epoch + 1)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._remove(keep=None)
+
+    def _remove(self, keep: int | None) -> None:
+        for epoch, path in self._backups().items() if self._is_chief() else ():
+            if epoch != keep:
+                path.unlink()
