@@ -37,7 +37,7 @@ def last_tenth():
         makers = {
             "anew": lambda: kind(task.train, **task.options),
             "updated": lambda: before.extend(new),
-        }  # noqa: B023
+        }
         for label, make in makers.items():
             model, seconds = trained(make)
             report(

@@ -52,7 +52,7 @@ def test_walks_follow_their_meta_path():
     edges = {frozenset((head, tail)) for head, _, tail in TRIPLES}
     assert all(
         frozenset(pair) in edges for walk in walks for pair in zip(walk, walk[1:], strict=False)
-    )  # noqa: RUF007
+    )
     assert set(walks[:, ::4].ravel()) == set("abc") and set(walks[:, 2::4].ravel()) == {"oslo"}
 
 

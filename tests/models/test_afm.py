@@ -74,7 +74,7 @@ def test_the_papers_form_ranks_by_predicted_rating_and_reads_a_new_users_ratings
     model = fit("AFM", train, objective="rating")
     lists = model.recommend([1, 2], k=1000)
     np.testing.assert_allclose(model.predict(lists), lists["score"].clip(1, 5), atol=1e-4)
-    assert 1 <= model.predict(test).min() and model.predict(test).max() <= 5
+    assert model.predict(test).min() >= 1 and model.predict(test).max() <= 5
     assert tfrec.evaluate(model, test)["rmse"] < tfrec.evaluate(fitted("Popularity"), test)["rmse"]
     low, high = (
         model.recommend(-1, history=pd.DataFrame({"item": [1, 2, 3, 4, 5], "rating": stars}))[

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfrec.data.arrays import batches_by_length
-from tfrec.ranking.top_k import BLOCK, best_of_candidates, best_of_catalogue
+from tfrec.ranking.top_k import BLOCK, best_of_candidates, best_of_catalogue, rule_out
 
 
 def plain(scores, eligible, k):
@@ -20,7 +20,9 @@ def test_top_k_equals_a_stable_sort_even_with_ties(seed, n_blocks, k, n_levels):
         rng.integers(0, width, (3, rng.integers(0, 2 * width)), np.int32), [(0, 0), (0, 1)]
     )
     candidates = rng.integers(0, width, (3, 50), np.int32)
-    everything = best_of_catalogue(tf.constant(scores), k, denied)
+    everything = best_of_catalogue(
+        rule_out(tf.constant(scores.copy()), denied, in_place=seed % 2), k, width
+    )
     among = best_of_candidates(
         candidates, np.take_along_axis(scores, candidates, 1), k, denied, width
     )

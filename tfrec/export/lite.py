@@ -21,6 +21,13 @@ from tfrec.ranking.tables import Table
 NARROW = 8  # a table with fewer columns is not worth quantising
 
 
+class FloatTable(Table):
+    """A table that is stored once, however it is used."""
+
+    def dot(self, vectors: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(vectors, self.values(), transpose_b=True)
+
+
 class Int8Table(Table):
     """A table in one byte per number, with a scale for each row and each column."""
 
@@ -53,7 +60,7 @@ class Int8Table(Table):
 
 def _quantised(values: np.ndarray) -> Table:
     wide = values.ndim == 2 and values.shape[1] >= NARROW and len(values) > 1
-    return Int8Table(values) if wide else Table(values)
+    return Int8Table(values) if wide else FloatTable(values)
 
 
 def tflite(
@@ -73,7 +80,7 @@ def tflite(
     Returns:
         The file's path.
     """
-    scorer = model.make_scorer(table=_quantised if quantize else Table, anonymous=True)
+    scorer = model.make_scorer(table=_quantised if quantize else FloatTable, anonymous=True)
     vocabulary, fields = model.data.items.vocabulary, model.context_fields()
     penalties = scorer.penalties(denied=None if exclude is None else vocabulary.encode(exclude))
     signals = [role for role in model.data.columns.by_role() if role in SIGNALS]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfrec.data.arrays import batches_by_length, places
+from tfrec.data.arrays import batches_by_length
 from tfrec.data.columns import Columns, get_column
 from tfrec.data.dataset import Dataset
 from tfrec.data.events import SIGNALS
@@ -186,5 +186,5 @@ class Served:
         self, asked: pd.Series, column: str, answers: Iterator[tuple[np.ndarray, Arrays]]
     ) -> pd.DataFrame:
         return ranked_frame(
-            asked, column, ((rows, x["items"], x["scores"]) for rows, x in answers), self._decode
+            asked, column, ((rows, (x["items"], x["scores"])) for rows, x in answers), self._decode
         )

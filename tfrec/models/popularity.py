@@ -4,7 +4,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import pandas as pd
 import tensorflow as tf
 
 from tfrec.data.encoded import EncodedData

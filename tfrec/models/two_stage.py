@@ -50,7 +50,7 @@ class TwoStage(Recommender):
             }
             inputs |= {x.name: x for x in own.values()}
             outputs[name] = stage(own)
-        if retriever is not ranker:
+        if retriever is not ranker and retriever.name == ranker.name:
             retriever.name, ranker.name = stages  # layers of one graph need distinct names
         super().__init__(inputs=inputs, outputs=outputs, name="two_stage")
         self.retriever, self.ranker, self.candidates = retriever, ranker, candidates

@@ -1,7 +1,8 @@
 """The arguments of the verbs, from raw ids to padded batches of indices."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ from tfrec.progress import progress
 from tfrec.ranking.query import Request
 from tfrec.ranking.scorer import Scorer
 
-MAX_SCORES = 2**23  # in one batch; this many floats stay in the processor's cache
+MAX_SCORES = 2**25  # in one batch, so 128 MB
 MAX_GATHERED = 2**15  # history events or candidates in one batch, each of which gathers a vector
 
 
@@ -150,13 +151,24 @@ class Asked:
             else self.scorer.model.user_tables(users, self.features[rows]),
         )
 
-    def batches(self, scores_each: int, gathered: np.ndarray | int = 0) -> Iterator[np.ndarray]:
-        """Yields rows in batches of bounded memory."""
+    def answers(
+        self,
+        answer: Callable[[np.ndarray], Any],
+        scores_each: int = 1,
+        gathered: np.ndarray | int = 0,
+    ) -> Iterator[tuple[np.ndarray, Any]]:
+        """Yields (rows, answer(rows)) for batches of bounded memory.
+
+        Two batches run at a time, so that one's serial steps overlap the other's matrix product.
+        """
         lengths = self.scorer.history_lengths(self.users) + gathered + 1
         if self.history is not None:
             lengths = lengths + self.history.lengths
         max_rows = int(np.clip(MAX_SCORES // scores_each, 1, 4096))
-        with progress(len(self), "Scoring", "users") as advance:
-            for rows in batches_by_length(lengths, max_rows, MAX_GATHERED):
-                yield rows
-                advance(len(rows))
+        batches = list(batches_by_length(lengths, max_rows, MAX_GATHERED))
+        yield from ((rows, answer(rows)) for rows in batches[:1])  # any tracing happens here
+        if len(batches) > 1:
+            with progress(len(self), "Scoring", "users") as advance, ThreadPoolExecutor(2) as pool:
+                for rows, found in zip(batches[1:], pool.map(answer, batches[1:]), strict=True):
+                    yield rows, found
+                    advance(len(rows))

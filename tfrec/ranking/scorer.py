@@ -11,7 +11,13 @@ from tfrec.data.events import is_seen
 from tfrec.ranking.interface import Encoded, Scoring
 from tfrec.ranking.query import Query, Request, completed
 from tfrec.ranking.tables import Table, UserLists
-from tfrec.ranking.top_k import RULED_OUT, best_of_candidates, best_of_catalogue, padded_width
+from tfrec.ranking.top_k import (
+    RULED_OUT,
+    best_of_candidates,
+    best_of_catalogue,
+    padded_width,
+    rule_out,
+)
 
 CHUNK = 8_192  # items scored at a time by a model whose score is no dot product
 
@@ -137,8 +143,8 @@ class Scorer:
     ) -> Ranked:
         """The top (items, scores) of the catalogue. Unused slots hold 0 and `RULED_OUT`."""
         scores = tf.nn.bias_add(self._score_catalogue(self.encode(request)), penalties)
-        scores = tf.ensure_shape(scores, [None, self.width])
-        return best_of_catalogue(scores, k, self._denied(request, denied, exclude_seen))
+        scores = rule_out(scores, self._denied(request, denied, exclude_seen), not self.anonymous)
+        return best_of_catalogue(scores, k, self.width)
 
     def _score_catalogue(self, encoded: Encoded) -> tf.Tensor:
         if self.model.dot_product:
@@ -184,8 +190,9 @@ class Scorer:
         """The nearest other items by cosine. An unknown item has none."""
         scores = tf.nn.bias_add(self.directions.dot(self.directions.rows(items)), penalties)
         column = tf.expand_dims(items, 1)
-        scores = tf.ensure_shape(scores + tf.where(column > 0, 0.0, RULED_OUT), [None, self.width])
-        return best_of_catalogue(scores, k, tf.concat([denied, column], 1))
+        scores += tf.where(column > 0, 0.0, RULED_OUT)
+        scores = rule_out(scores, tf.concat([denied, column], 1), in_place=True)
+        return best_of_catalogue(scores, k, self.width)
 
     def run(self, method: str, *arguments: Any, **constants: str) -> Any:
         """Calls a method on NumPy arrays, as a graph that is traced once for all sizes."""

@@ -18,27 +18,35 @@ def cells(columns: tf.Tensor) -> tf.Tensor:
     return tf.stack([rows, columns], axis=2)
 
 
-def rule_out(scores: tf.Tensor, denied: tf.Tensor) -> tf.Tensor:
-    """Rules out the columns that each row of `denied` lists. They may repeat."""
+def rule_out(scores: tf.Tensor, denied: tf.Tensor, in_place: bool) -> tf.Tensor:
+    """Rules out the columns that each row of `denied` lists. They may repeat.
+
+    A scatter copies all the scores first, which takes as long as computing them. Writing
+    `in_place` does not, but TFLite lacks that op.
+    """
     penalties = tf.fill(tf.shape(denied), RULED_OUT)
-    return tf.ensure_shape(tf.tensor_scatter_nd_add(scores, cells(denied), penalties), scores.shape)
+    if not in_place:
+        return tf.tensor_scatter_nd_add(scores, cells(denied), penalties)
+    places = denied + tf.expand_dims(tf.range(tf.shape(denied)[0]), 1) * tf.shape(scores)[1]
+    x, i, v = (tf.reshape(values, [-1]) for values in (scores, places, penalties))
+    return tf.reshape(tf.raw_ops.InplaceUpdate(x=x, i=i, v=v), tf.shape(scores))
 
 
-def best_of_catalogue(
-    scores: tf.Tensor, k: tf.Tensor, denied: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The top (items, scores) of each row of [rows, padded catalogue]. Ties go to the lower index.
+def best_of_catalogue(scores: tf.Tensor, k: tf.Tensor, width: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """The top (items, scores) of each row of [rows, width] scores. Ties go to the lower index.
 
     The k best items lie in the k blocks with the highest maxima, so only those are sorted.
     """
-    n_blocks = scores.shape[1] // BLOCK
-    blocks = tf.reshape(rule_out(scores, denied), [-1, n_blocks, BLOCK])
-    n_chosen = tf.minimum(k, n_blocks)
+    blocks = tf.reshape(scores, [-1, width // BLOCK, BLOCK])
+    n_chosen = tf.minimum(k, width // BLOCK)
     chosen = _ascending(tf.math.top_k(tf.reduce_max(blocks, axis=2), n_chosen).indices)
-    within = tf.reshape(tf.gather(blocks, chosen, batch_dims=1), [-1, n_chosen * BLOCK])
-    best, place = tf.math.top_k(within, tf.minimum(k, n_chosen * BLOCK))
-    items = tf.gather(chosen, place // BLOCK, batch_dims=1) * BLOCK + place % BLOCK
-    return _mark_unused(items, best)
+    within = tf.reshape(_take(blocks, chosen), [-1, n_chosen * BLOCK])
+    best, place = tf.math.top_k(within, tf.minimum(k, width))
+    return _mark_unused(_take(chosen, place // BLOCK) * BLOCK + place % BLOCK, best)
+
+
+def _take(values: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
+    return tf.gather(values, columns, batch_dims=1)
 
 
 def best_of_candidates(
@@ -46,12 +54,12 @@ def best_of_candidates(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """As `best_of_catalogue`, for each row's own candidates. One that repeats counts once."""
     negated, order = tf.math.top_k(-candidates, tf.shape(candidates)[1])
-    candidates, scores = -negated, tf.gather(scores, order, batch_dims=1)
-    penalties = rule_out(tf.zeros([tf.shape(candidates)[0], width]), denied)
-    scores += tf.gather(penalties, candidates, batch_dims=1)
+    candidates, scores = -negated, _take(scores, order)
+    penalties = rule_out(tf.zeros([tf.shape(candidates)[0], width]), denied, in_place=False)
+    scores += _take(penalties, candidates)
     scores = tf.where(starts_run(candidates) & (candidates > 0), scores, RULED_OUT)
     best, place = tf.math.top_k(scores, tf.minimum(k, tf.shape(scores)[1]))
-    return _mark_unused(tf.gather(candidates, place, batch_dims=1), best)
+    return _mark_unused(_take(candidates, place), best)
 
 
 def starts_run(ordered: tf.Tensor) -> tf.Tensor:

@@ -14,7 +14,7 @@ from tfrec.ranking.requests import MAX_GATHERED, MAX_SCORES, Asked, Lists, check
 from tfrec.ranking.scorer import Scorer
 from tfrec.ranking.top_k import RULED_OUT
 
-PAIR_COST = 64  # floats in memory for each score of a model that is no dot product
+PAIR_COST = 1024  # floats in memory for each score of a model that is no dot product
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,8 @@ def recommend(
         return scorer.run("rank", asked.request(rows), lists.pad(rows)["item"], *rest)
 
     cost = 1 if scorer.scans_catalogue or lists is not None else PAIR_COST
-    batches = asked.batches(scorer.width * cost, 0 if lists is None else lists.lengths)
-    return ranked_frame(
-        asked.ids,
-        names.item,
-        ((rows, *answer(rows)) for rows in batches),
-        scorer.data.items.vocabulary.decode,
-    )
+    answers = asked.answers(answer, scorer.width * cost, 0 if lists is None else lists.lengths)
+    return ranked_frame(asked.ids, names.item, answers, scorer.data.items.vocabulary.decode)
 
 
 def similar_items(
@@ -102,16 +97,16 @@ def similar_items(
     size = max(1, MAX_SCORES // scorer.width) if filters.candidates is None else 1
     batches = batches_by_length(filters.denied.lengths, size, MAX_SCORES)
     return ranked_frame(
-        ids, "similar", ((rows, *answer(rows)) for rows in batches), vocabulary.decode
+        ids, "similar", ((rows, answer(rows)) for rows in batches), vocabulary.decode
     )
 
 
 def ranked_frame(
     asked: pd.Series, column: str, answers: Iterable[Any], decode: Callable[[np.ndarray], pd.Index]
 ) -> pd.DataFrame:
-    """Batches of (rows, items, scores) as one frame, in the order asked."""
+    """Batches of (rows, (items, scores)) as one frame, in the order asked."""
     parts = [(np.zeros(0, int), np.zeros(0, np.int32), np.zeros(0, np.float32))]
-    for rows, items, scores in answers:
+    for rows, (items, scores) in answers:
         used = scores > RULED_OUT / 2
         parts.append((np.repeat(rows, used.sum(1)), items[used], scores[used]))
     rows, items, scores = map(np.concatenate, zip(*parts, strict=True))
@@ -137,8 +132,11 @@ def predict(scorer: Scorer, pairs: pd.DataFrame) -> np.ndarray:
     asked = Asked(scorer, pairs[[data.columns.user, *per_row]].iloc[order[starts]])
     candidates = Lists(starts, lengths, {"item": items[order]})
     predictions = np.zeros(len(pairs), np.float32)
-    for rows in asked.batches(1, lengths):
-        scores = scorer.run("predict", asked.request(rows), candidates.pad(rows)["item"])
+
+    def answer(rows: np.ndarray) -> np.ndarray:
+        return scorer.run("predict", asked.request(rows), candidates.pad(rows)["item"])
+
+    for rows, scores in asked.answers(answer, gathered=lengths):
         used = np.arange(scores.shape[1]) < lengths[rows, None]
         predictions[order[ranges(starts[rows], lengths[rows])]] = scores[used]
     return predictions
@@ -146,12 +144,13 @@ def predict(scorer: Scorer, pairs: pd.DataFrame) -> np.ndarray:
 
 def encoded_rows(asked: Asked, name: str) -> pd.DataFrame:
     """One entry of the model's `encode_users`, by user."""
-    parts = {
-        tuple(rows): asked.scorer.run("encoded", asked.request(rows), name=name)
-        for rows in asked.batches(1)
-    }
-    order = np.argsort([row for rows in parts for row in rows])
-    values = np.concatenate(list(parts.values()))[order] if parts else None
+    parts = list(
+        asked.answers(lambda rows: asked.scorer.run("encoded", asked.request(rows), name=name))
+    )
+    values = None
+    if parts:
+        rows, found = map(np.concatenate, zip(*parts, strict=True))
+        values = found[np.argsort(rows)]
     return pd.DataFrame(values, clean_ids(asked.ids).rename(asked.ids.name))
 
 

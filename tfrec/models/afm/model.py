@@ -13,7 +13,6 @@ from scipy import sparse
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.fields import SKETCH_SIZE
-from tfrec.data.ids import clean_ids
 from tfrec.layers import GatedAttentionUnit, Lookup
 from tfrec.layers.products import pool
 from tfrec.models.afm import audience, drift, evidence, explanations

@@ -29,7 +29,7 @@ from tfrec.training.batches import Batches, as_inputs, bag_inputs, symbolic_inpu
 from tfrec.training.optimizers import RowAdam
 
 RUN_LENGTH = 40  # impressions that share a copy of the histories
-REPLAY = 1.5  # old rows that an update goes over for each new one
+REPLAY = 1.0  # old rows that an update goes over for each new one
 
 
 @keras.saving.register_keras_serializable(package="tfrec")

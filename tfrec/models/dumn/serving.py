@@ -158,9 +158,9 @@ def shapley_values(network: Network, pooled: Tensors, counts: Tensors, rows: Ten
 def memory_use(network: Network, scorer: Scorer, users: Any) -> pd.DataFrame:
     asked, rng = Asked(scorer, users), np.random.default_rng(0)
     totals: dict[str, Any] = dict.fromkeys(network.memories, 0.0)
-    for batch in asked.batches(1):
+    for batch, request in asked.answers(asked.request):
         targets = rng.integers(1, len(scorer.data.items), (len(batch), 1), np.int32)
-        encoded = scorer.encode(asked.request(batch))
+        encoded = scorer.encode(request)
         pooled, _, rows = head_inputs(network, encoded, scorer.items, tf.constant(targets))
         for kind, interest in network.interests(pooled).items():
             reads = network.memories[kind].address(network.controller(interest, rows)).numpy()
