@@ -30,9 +30,7 @@ def accuracy():
             f"P={kept}, CDL",
             (measure(CDL, tasks.articles(kept, seed), seed=seed) for seed in SEEDS),
         )
-        print(
-            f"peak memory so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB"
-        )
+        print(f"peak: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
         task = tasks.articles(kept)
         report(f"P={kept}, popularity", measure(Popularity, task))
         report(
@@ -74,7 +72,7 @@ def other_text():
 
 
 def also_bought():
-    """Each of 200 products has an accessory with an unrelated name, bought with it half the time."""
+    """Each product has an accessory with an unrelated name, bought with it half the time."""
     rng = np.random.default_rng(0)
     products = rng.integers(0, 200, (4000, 3))
     baskets = np.hstack(

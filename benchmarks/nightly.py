@@ -17,9 +17,9 @@ JOBS = {
 }
 
 
-def trained(make):
+def trained(make, *arguments, **options):
     started = time.perf_counter()
-    model = make()
+    model = make(*arguments, **options)
     model.fit(verbose=0)
     return model, time.perf_counter() - started
 
@@ -33,17 +33,14 @@ def last_tenth():
             if task.train.columns.time
             else task.train.split_random(0.1)
         )
-        before, _ = trained(lambda: kind(old, **task.options))  # noqa: B023
-        makers = {
-            "anew": lambda: kind(task.train, **task.options),
-            "updated": lambda: before.extend(new),
+        before, _ = trained(kind, old, **task.options)
+        runs = {
+            "anew": trained(kind, task.train, **task.options),
+            "updated": trained(before.extend, new),
         }
-        for label, make in makers.items():
-            model, seconds = trained(make)
-            report(
-                f"{kind.__name__}, {label}",
-                tfrec.evaluate(model, task.test, task.metrics) | {"seconds": seconds},
-            )
+        for label, (model, seconds) in runs.items():
+            found = tfrec.evaluate(model, task.test, task.metrics)
+            report(f"{kind.__name__}, {label}", found | {"seconds": seconds})
 
 
 def idle_users():
@@ -60,7 +57,7 @@ def idle_users():
             * (task.train.interactions[user] % 2).to_numpy()
         )
         idle, _ = task.test.split((task.test.interactions[user] % 2 == 1).to_numpy())
-        model, _ = trained(lambda: kind(task.train.split(night > 0)[0], **task.options))  # noqa: B023
+        model, _ = trained(kind, task.train.split(night > 0)[0], **task.options)
         report(f"{kind.__name__}, idle users before", tfrec.evaluate(model, idle, task.metrics))
         for number in range(1, 7):
             model = model.extend(task.train.split(night == number)[1])

@@ -48,7 +48,7 @@ CASES = {
         "graph_data",
         40,
         {"tags": "tags", "dim": 16},
-        {"dim": 3, "meta_paths": ["genre"], "training": "likelihood"},
+        {"dim": 3, "meta_paths": ("genre",), "training": "likelihood"},
     ),
     "Popularity": Case("rating_data", 1, personal=False),
     "TwoStage": Case("click_data", 4, other_options={"candidates": 7}),

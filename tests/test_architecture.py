@@ -35,5 +35,6 @@ def test_imports_run_one_way():
 
 
 def test_importing_tfrec_changes_no_setting_and_loads_no_extras():
-    code = "import os, sys, tfrec; print('TF_USE_LEGACY_KERAS' in os.environ, 'tensorflow_recommenders' in sys.modules)"
+    code = "import os, sys, tfrec; print('TF_USE_LEGACY_KERAS' in os.environ, "
+    code += "'tensorflow_recommenders' in sys.modules)"
     assert run_python(code) == "False False\n"

@@ -35,7 +35,8 @@ def test_from_a_file_to_lists_an_update_and_exports(tfrec_, tmp_path):
     )
     assert (
         tfrec_(
-            f"train ratings.csv --rating rating --time time --items items.csv {features} --epochs 2 --set dim=4 --out m.keras"
+            f"train ratings.csv --rating rating --time time --items items.csv {features} "
+            "--epochs 2 --set dim=4 --out m.keras"
         )[0]
         == 0
     )
@@ -72,7 +73,8 @@ def test_from_a_file_to_lists_an_update_and_exports(tfrec_, tmp_path):
         ("DUMN", "log.parquet --time time --click click --like like --context device"),
         (
             "KTGAN",
-            "ratings.csv --items items.csv --item-feature tags:category:| --tags tags --graph graph.tsv",
+            "ratings.csv --items items.csv --item-feature tags:category:| --tags tags "
+            "--graph graph.tsv",
         ),
     ],
 )
@@ -134,7 +136,8 @@ def test_bad_input_is_one_line_and_leaves_nothing(tfrec_, tmp_path, line, named)
 
 
 def test_help_needs_no_tensorflow():
-    code = "import sys, tfrec_launcher\ntry: tfrec_launcher.main(['train', '--help'])\nfinally: print('tensorflow' in sys.modules)"
+    code = "import sys, tfrec_launcher\ntry: tfrec_launcher.main(['train', '--help'])\n"
+    code += "finally: print('tensorflow' in sys.modules)"
     assert run_python(code).endswith("False\n")
 
 
@@ -160,7 +163,8 @@ def test_movielens_from_file_to_export(tfrec_, real_data):
     tables = f"--items {folder}/movies.csv --item-feature genres:category:|"
     assert (
         tfrec_(
-            f"train {folder}/ratings.csv --user userId --item movieId --rating rating {tables} --epochs 5 --out m.keras"
+            f"train {folder}/ratings.csv --user userId --item movieId --rating rating "
+            f"{tables} --epochs 5 --out m.keras"
         )[0]
         == 0
     )

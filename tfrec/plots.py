@@ -161,9 +161,7 @@ def comparison(table: pd.DataFrame) -> Figure:
 def calibration(model: Recommender, test: Dataset, bins: int = 10) -> Figure:
     """Observed against predicted click rates, in bins of equal size."""
     if model.predicts != "click":
-        raise ValueError(
-            f"Calibration needs a model that predicts clicks, and this {type(model).__name__} does not."
-        )
+        raise ValueError("Calibration needs a model that predicts clicks.")
     points = calibration_bins(model.data.encode(test).signals()["click"], model.predict(test), bins)
     figure, (panel,) = _panels(width=4.2, height=4.0)
     limit = 1.05 * points[["predicted", "observed"]].to_numpy().max()

@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from tfrec_launcher.arguments import parser
 
@@ -43,7 +44,10 @@ def _native_output_hidden() -> Iterator[None]:
         yield
         return
     original = sys.stderr
-    with os.fdopen(os.dup(2), "w", buffering=1) as sys.stderr, open(os.devnull, "w") as nothing:  # noqa: PTH123
+    with (
+        os.fdopen(os.dup(2), "w", buffering=1) as sys.stderr,
+        Path(os.devnull).open("w") as nothing,
+    ):
         os.dup2(nothing.fileno(), 2)
         try:
             yield

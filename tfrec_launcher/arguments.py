@@ -102,7 +102,8 @@ def _add_data(command: argparse.ArgumentParser) -> None:
     )
     group = command.add_argument_group(
         "features",
-        "Each is COLUMN[:KIND[:SEPARATOR]], such as 'genres:category:|' or plot:text. KIND is category (the default), number, text or vector.",
+        "Each is COLUMN[:KIND[:SEPARATOR]], such as 'genres:category:|' or plot:text. "
+        "KIND is category (the default), number, text or vector.",
     )
     for name in ("--item-feature", "--user-feature", "--context"):
         group.add_argument(name, action="append", default=[], metavar="FEATURE")

@@ -44,7 +44,9 @@ class Data:
         users, values = np.flatnonzero(relevant.getnnz(1))[:most_users], []
         discounts = 1 / np.log2(np.arange(k) + 2)
         for part in np.array_split(users, len(users) // 500 + 1):
-            scores = np.where(seen[part].toarray() > 0, -np.inf, score(part))
+            # Popularity breaks ties, and so serves users with no history.
+            scores = score(part) + 1e-9 * seen.getnnz(0)
+            scores = np.where(seen[part].toarray() > 0, -np.inf, scores)
             scores[:, 0] = -np.inf
             top = np.argpartition(-scores, k, axis=1)[:, :k]
             top = np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, 1), 1), 1)

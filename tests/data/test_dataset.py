@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import tfrec
 from tfrec.data.encoded import EncodedData
+from tfrec.data.storage import save_data
 
 ROWS = st.lists(
     st.tuples(st.integers(0, 5), st.integers(0, 8), st.integers(0, 6)), min_size=5, max_size=40
@@ -165,3 +166,13 @@ def test_later_edits_do_not_reach_the_dataset():
     events.loc[0] = 5
     assert data.interactions.iloc[0].tolist() == [1, 1, 2]
     assert "1 events between 1 users and 1 items" in repr(data)
+
+
+def test_forgetting_erases_the_values_that_only_that_user_had(tmp_path):
+    users = pd.DataFrame({"user": ["ann", "bob"], "places": [["Elm Street", "Oslo"], ["Oslo"]]})
+    data = tfrec.Dataset(
+        users.assign(item=1), users=users, user_features={"places": tfrec.Category()}
+    )
+    save_data(EncodedData.of(data).without_users(["ann"])[0], tmp_path)
+    saved = (tmp_path / "data.json").read_text()
+    assert "bob" in saved and "Oslo" in saved and "ann" not in saved and "Elm" not in saved

@@ -9,7 +9,11 @@ from tfrec import read_table
 from tfrec.data.files import to_csv
 
 COLUMNS = {"user": "id", "item": "id", "rating": "number", "time": "time"}
-CLEAN = "user,item,rating,time\n007,1234567890123456789,3.5,2024-01-31\nNA,2,4,2024-02-01\n7,3,,2024-02-03\n"
+CLEAN = """user,item,rating,time
+007,1234567890123456789,3.5,2024-01-31
+NA,2,4,2024-02-01
+7,3,,2024-02-03
+"""
 EXPECTED = pd.DataFrame(
     {
         "user": ["007", "NA", "7"],

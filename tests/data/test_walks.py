@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,9 +52,7 @@ def test_walks_follow_their_meta_path():
     graph, names = graph_of()
     walks = names[graph.walks([("by", "from")], 30, 3, np.random.default_rng(0))]
     edges = {frozenset((head, tail)) for head, _, tail in TRIPLES}
-    assert all(
-        frozenset(pair) in edges for walk in walks for pair in zip(walk, walk[1:], strict=False)
-    )
+    assert all(frozenset(pair) in edges for walk in walks for pair in pairwise(walk))
     assert set(walks[:, ::4].ravel()) == set("abc") and set(walks[:, 2::4].ravel()) == {"oslo"}
 
 

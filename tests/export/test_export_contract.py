@@ -97,12 +97,16 @@ for name in ("TF_NewStatus", "TF_NewGraph", "TF_NewSessionOptions", "TF_LoadSess
     getattr(library, name).restype = pointer
 library.TF_Message.restype = ctypes.c_char_p
 for folder in sys.argv[1:]:
-    status, graph, options = (pointer(new()) for new in (library.TF_NewStatus, library.TF_NewGraph, library.TF_NewSessionOptions))
-    library.TF_LoadSessionFromSavedModel(options, None, folder.encode(), (ctypes.c_char_p * 1)(b"serve"), 1, graph, None, status)
+    status, graph = pointer(library.TF_NewStatus()), pointer(library.TF_NewGraph())
+    options, tags = pointer(library.TF_NewSessionOptions()), (ctypes.c_char_p * 1)(b"serve")
+    load = library.TF_LoadSessionFromSavedModel
+    load(options, None, folder.encode(), tags, 1, graph, None, status)
     assert library.TF_GetCode(status) == 0, library.TF_Message(status)
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
-        signature = tf.compat.v1.saved_model.load(session, ["serve"], folder).signature_def["serving_default"]
-        found[folder] = session.run(signature.outputs["scores"].name, {signature.inputs["user"].name: [1, 2]}).tolist()
+        loaded = tf.compat.v1.saved_model.load(session, ["serve"], folder)
+        signature = loaded.signature_def["serving_default"]
+        feeds = {signature.inputs["user"].name: [1, 2]}
+        found[folder] = session.run(signature.outputs["scores"].name, feeds).tolist()
 assert "tfrec" not in sys.modules
 print(json.dumps(found))
 """

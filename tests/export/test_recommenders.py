@@ -11,7 +11,8 @@ import sys, numpy as np, tfrec
 from pathlib import Path
 for path in Path(sys.argv[1]).iterdir():
     model = tfrec.load(path)
-    users, ours = model.user_vectors(), model.recommend(model.user_vectors().index, 10, exclude_seen=False)
+    users = model.user_vectors()
+    ours = model.recommend(users.index, 10, exclude_seen=False)
     scores, items = tfrec.export.tfrs_index(model, 10)(users.to_numpy())
     np.testing.assert_allclose(np.ravel(scores), ours["score"], atol=1e-4)
     assert (np.ravel(items) == ours["item"]).mean() > 0.99

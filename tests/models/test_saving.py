@@ -38,7 +38,7 @@ def test_a_truncated_or_damaged_file_is_a_clear_error(saved):
     saved.write_bytes(whole[: len(whole) // 2])
     with pytest.raises(ValueError, match="truncated"):
         tfrec.load(saved)
-    saved.write_bytes(whole[:-9000] + bytes(500) + whole[-8500:])
+    saved.write_bytes(whole[:-9000] + b"x" * 500 + whole[-8500:])
     with pytest.raises(ValueError, match="damaged"):
         tfrec.load(saved)
 

@@ -1,4 +1,4 @@
-"""Trains under a strategy and prints what a test checks. Run with `mirrored`, `worker` or `cluster`."""
+"""Trains under a strategy and prints results. Run with `mirrored`, `worker` or `cluster`."""
 
 import fcntl
 import hashlib

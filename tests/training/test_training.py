@@ -174,7 +174,7 @@ def test_an_interrupted_fit_resumes_from_its_checkpoint(name, tmp_path):
 
 
 def test_the_verbs_follow_the_weights_and_do_not_trace_again():
-    train, test = splits("AFM")
+    train, _ = splits("AFM")
     model, scores = build("AFM", train), []
     watch = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda *_: scores.append(model.recommend(1)["score"][0])

@@ -171,9 +171,11 @@ def _fit(
     model: models.Recommender, epochs: int | None = None, checkpoint: str | None = None
 ) -> None:
     with progress(100, "Training", "%") as advance:
-        step = keras.callbacks.LambdaCallback(
-            on_epoch_end=lambda *_: advance(100 / step.params["epochs"])
-        )
+
+        def after_epoch(*_: Any) -> None:
+            advance(100 / step.params["epochs"])
+
+        step: Any = keras.callbacks.LambdaCallback(on_epoch_end=after_epoch)
         model.fit(epochs=epochs, checkpoint=checkpoint, callbacks=[step], verbose=0)
 
 

@@ -23,7 +23,7 @@ _ROLE_KINDS = {"rating": "number", "weight": "number", "time": "time"}
 
 @dataclass(frozen=True)
 class Layout:
-    """What to read from the files. `text_ids` lists the id columns that a model knows as strings."""
+    """What to read from the files. `text_ids` are the id columns that must be strings."""
 
     columns: Columns
     item_features: Mapping[str, Feature]
@@ -34,13 +34,9 @@ class Layout:
     @classmethod
     def of_arguments(cls, arguments: Namespace) -> "Layout":
         columns = Columns(**{role: getattr(arguments, role) for role in Columns.__annotations__})
-        layout = cls(
-            columns,
-            *(
-                dict(map(_feature, x))
-                for x in (arguments.item_feature, arguments.user_feature, arguments.context)
-            ),
-        )
+        given = (arguments.item_feature, arguments.user_feature, arguments.context)
+        of_items, of_users, context = (dict(map(_feature, specs)) for specs in given)
+        layout = cls(columns, of_items, of_users, context)
         for side, features in (("item", layout.item_features), ("user", layout.user_features)):
             if features and not getattr(arguments, f"{side}s"):
                 raise ValueError(f"--{side}-feature needs --{side}s, the file that has the column.")
@@ -111,9 +107,9 @@ class Layout:
         return tables
 
     def dataset(self, events: pd.DataFrame, arguments: Namespace, **more: Any) -> Dataset:
-        tables = self.tables(arguments)
+        settings = self.tables(arguments) | self.columns.by_role() | more
         with naming(arguments.events, arguments.items, arguments.users):
-            return Dataset(events, **self.columns.by_role(), **tables, **more)
+            return Dataset(events, **settings)
 
 
 def _read(
@@ -140,7 +136,8 @@ def _feature(spec: str) -> tuple[str, Feature]:
     kind = kind.capitalize() or "Category"
     if kind not in KINDS or (sep and kind != "Category"):
         raise ValueError(
-            f"The feature {spec!r} is not COLUMN, COLUMN:category:SEPARATOR, COLUMN:number, COLUMN:text or COLUMN:vector."
+            f"The feature {spec!r} is not COLUMN, COLUMN:category:SEPARATOR, COLUMN:number, "
+            "COLUMN:text or COLUMN:vector."
         )
     return name, Category(sep) if sep else KINDS[kind]()
 

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def group_offsets(groups: np.ndarray, size: int) -> np.ndarray:
-    """Where each of `size` groups starts once the rows are sorted by group, and where the last ends."""
+    """Where each of `size` groups starts once rows are sorted by group, and where the last ends."""
     return np.concatenate([[0], np.cumsum(np.bincount(groups, minlength=size))])
 
 

@@ -18,7 +18,7 @@ _LOOKS_LIKE_DATE = r"(?i).*([0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2,4}|[a-z]{3}.*[
 def convert(
     cells: pd.Series, kind: str | None, dayfirst: bool | None, decimal: str | None
 ) -> pd.Series:
-    """The column as `kind`: "id", "text", "number" or "time". Without one, as what it plainly is."""
+    """The column as `kind`: "id", "text", "number" or "time". None infers it."""
     if kind == "text":
         return cells
     values = pd.Series(cells.dropna().unique(), name=cells.name)

@@ -199,7 +199,7 @@ def _checked_features(
 def _checked_table(
     events: pd.DataFrame, table: pd.DataFrame | None, name: str, features: Mapping[str, Feature]
 ) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    """Checks the ids of one side. Repeated rows of the table are one row if their features agree."""
+    """Checks the ids of one side. Repeated rows of the table are one if they agree."""
     clean_ids(events[name])
     if table is None:
         return events, None

@@ -26,6 +26,10 @@ class Scale:
     min_rating: float
     typical_weight: float
 
+    def stars(self, deviations: Any) -> Any:
+        """Standard deviations from the mean, as ratings."""
+        return self.rating_mean + self.rating_std * deviations
+
     @classmethod
     def of(cls, data: Dataset) -> "Scale":
         ratings = data.parsed.get("rating", np.zeros(1))
@@ -103,7 +107,7 @@ class EncodedData:
         return sparse.csr_array((self.confidence(liked), (liked.user, liked.item)), shape=shape)
 
     def encode(self, data: Dataset | pd.DataFrame) -> Events:
-        """Events with no effect on what is held. A DataFrame may lack all but the two id columns."""
+        """Events with no effect on what is held. A DataFrame needs only the id columns."""
         if isinstance(data, Dataset):
             frame, names, parsed = data.interactions, data.columns, data.parsed
         else:

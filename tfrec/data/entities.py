@@ -52,4 +52,6 @@ class Entities:
     def keep(self, kept: np.ndarray) -> "Entities":
         """Only the indices marked as kept, renumbered in order."""
         vocabulary = Vocabulary(self.vocabulary.name, self.vocabulary.ids[kept[1:]])
-        return Entities(vocabulary, self.fields, self.features[np.flatnonzero(kept)])
+        features = self.features[np.flatnonzero(kept)]
+        only_theirs = np.setdiff1d(self.features[np.flatnonzero(~kept)].indices, features.indices)
+        return Entities(vocabulary, self.fields.without_labels(only_theirs), features)

@@ -14,7 +14,7 @@ from tfrec.data.feedback import feedback_times
 from tfrec.data.fields import resized
 from tfrec.data.times import to_seconds
 
-# What an event says about its item, and the value that each takes where the data has no such column.
+# What an event says about its item, and the default where the data has no such column.
 SIGNALS = {"rating": np.nan, "weight": 1.0, "click": 1.0, "like": 0.0, "dislike": 0.0}
 
 

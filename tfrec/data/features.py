@@ -201,7 +201,7 @@ class Vector(Feature):
         if len(known.values) or not parsed.size:
             return known
         values = pd.Index(np.arange(parsed.shape[1])).astype("str")
-        return Fitted(values, np.nanmean(parsed, axis=0, dtype=np.float64))
+        return Fitted(values, np.nanmean(parsed.astype(np.float64), axis=0))
 
     def encode(self, parsed: np.ndarray, fitted: Fitted) -> sparse.csr_array:
         width = len(fitted.values)

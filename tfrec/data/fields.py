@@ -1,14 +1,14 @@
 """The fitted features of one table, side by side in one sparse matrix."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from tfrec.data.columns import get_column
-from tfrec.data.features import Category, Feature, Fitted
+from tfrec.data.features import Category, Feature, Fitted, Text
 
 SKETCH_SIZE = 32
 
@@ -93,6 +93,18 @@ class Fields:
         ]
         return _join(blocks, (len(frame), self.width))
 
+    def without_labels(self, columns: np.ndarray) -> "Fields":
+        """Erases the categories and words of these columns, which may tell who had them."""
+
+        def erased(field: Field) -> Field:
+            if not isinstance(field.feature, Category | Text):
+                return field
+            blanks = "\0" + pd.Index(field.columns).astype("str")
+            values = field.fitted.values.where(~np.isin(field.columns, columns), blanks)
+            return replace(field, fitted=replace(field.fitted, values=values))
+
+        return Fields(tuple(map(erased, self)))
+
     def columns_of(self, names: list[str]) -> np.ndarray:
         """Marks the columns of the matrix that belong to the named fields."""
         marked = np.zeros(self.width, bool)
@@ -101,7 +113,7 @@ class Fields:
         return marked
 
     def sketch(self, matrix: sparse.csr_array) -> np.ndarray:
-        """Each field of each row in `SKETCH_SIZE` numbers, whose inner products count shared values.
+        """Each field of each row in `SKETCH_SIZE` numbers, whose products count shared values.
 
         That is exact for a field with no more values than numbers, and right on average otherwise.
         """
@@ -116,7 +128,7 @@ class Fields:
         ).toarray()
 
     def situations(self, matrix: sparse.csr_array) -> np.ndarray:
-        """Each row's value (the last, or 0) in each `Category` field. There is at least one column."""
+        """Each row's value (the last, or 0) in each `Category` field. At least one column."""
         categories = [n for n, field in enumerate(self) if isinstance(field.feature, Category)]
         values = np.zeros((matrix.shape[0], max(1, len(self))), np.int32)
         rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))

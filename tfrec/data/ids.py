@@ -90,13 +90,14 @@ class Vocabulary:
         return pd.DataFrame(rows[1 : len(self)], self.ids.rename(self.name)).sort_index()
 
     def comparable(self, ids: pd.Index) -> pd.Index:
-        """The ids, or an error if they are strings where the known ones are integers, or the reverse."""
+        """The ids, or an error if only one of them and the known ones are strings."""
         if not len(ids):
             return self.ids[:0]
         if len(self.ids) and is_text(ids) != is_text(self.ids):
             kinds = ("strings", "a number") if is_text(self.ids) else ("integers", "a string")
             raise TypeError(
-                f"The ids of {self.name!r} are {kinds[0]}, but {ids[:1].tolist()[0]!r} is {kinds[1]}."
+                f"The ids of {self.name!r} are {kinds[0]}, "
+                f"but {ids[:1].tolist()[0]!r} is {kinds[1]}."
             )
         return ids
 

@@ -25,5 +25,5 @@ class Schema:
 
     @classmethod
     def from_dict(cls, config: dict) -> "Schema":
-        tables = {name: TableSchema(**config[name]) for name in ("users", "items", "context")}
+        tables: dict = {name: TableSchema(**config[name]) for name in ("users", "items", "context")}
         return cls(**(config | tables))

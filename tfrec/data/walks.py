@@ -82,7 +82,7 @@ class TypedGraph:
         return np.maximum(routes - outward + direct, 0)[: self.n_items]
 
     def default_paths(self) -> list[MetaPath]:
-        """Item-attribute-item for each relation of items, and one step more for those of attributes."""
+        """Item-attribute-item for items' relations, and one step more for attributes' own."""
         names = self.distinct_relations()
         near = [name for name in names if self.item_edges(name).nnz]
         linked = {name: np.diff(self.edges[name].indptr) > 0 for name in names}

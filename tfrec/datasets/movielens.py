@@ -105,7 +105,7 @@ def movielens_small(text: bool = False) -> Dataset:
 
 
 def movielens_feedback() -> Dataset:
-    """`ml-latest-small` as an impression log: 4 or more is a click, 5 a like, 2 or less a dislike."""
+    """`ml-latest-small` as a log: 4 or more is a click, 5 a like, 2 or less a dislike."""
     ratings = movielens_small()
     stars = ratings.interactions["rating"]
     return Dataset(

@@ -12,7 +12,7 @@ from tfrec.datasets.sources import folder
 
 
 def citeulike_t() -> Dataset:
-    """7,947 researchers' libraries of 25,975 articles, with word counts (Wang, Chen and Li 2013)."""
+    """7,947 researchers' libraries of 25,975 articles, with word counts (Wang et al. 2013)."""
     root = folder("citeulike-t")
 
     def lines(name: str) -> list[list[str]]:

@@ -69,7 +69,7 @@ class Shop:
 
     @cached_property
     def ratings(self) -> pd.DataFrame:
-        """`user`, `item`, `rating` and `time`. Users pick their favourites more, and rate them higher."""
+        """`user`, `item`, `rating` and `time`. Favourites are picked more, and rated higher."""
         rng, appeal = np.random.default_rng([self.seed, 1]), self.items["appeal"].to_numpy()
         # About two in three choices are favourites, however many of those there are.
         boost = np.log(3 / np.maximum(self.matches.mean(1, keepdims=True), 1e-3))
@@ -160,7 +160,7 @@ class Shop:
     def click_data(
         self, length: int = 60, accidents: float = 0.05, detours: float = 0.0
     ) -> Dataset:
-        """The impression log (see `log`), with genre, director and actor, and the device as context."""
+        """The impression log (see `log`), with genre, director and actor, and the device."""
         return Dataset(
             self.log(length, accidents, detours),
             time="time",

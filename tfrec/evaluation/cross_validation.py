@@ -32,8 +32,9 @@ def cross_validate(
         A row for each fold and a column for each metric.
     """
     rows = []
+    fit_options.setdefault("verbose", 0)
     for train, test in data.folds(folds, seed):
         model = build(train)
-        model.fit(**({"verbose": 0} | fit_options))
+        model.fit(**fit_options)
         rows.append(evaluate(model, test, metrics))
     return pd.DataFrame(rows, pd.RangeIndex(1, folds + 1, name="fold"))

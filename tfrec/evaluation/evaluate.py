@@ -59,7 +59,9 @@ def evaluate(
         raise ValueError("The test data has no rows.")
     signals = model.data.encode(test).signals()
     threshold = (
-        model.data.scale.min_rating if test.min_rating is None else np.float32(test.min_rating)
+        model.data.scale.min_rating
+        if test.min_rating is None
+        else float(np.float32(test.min_rating))
     )
     positive = is_positive(signals, threshold)
     results = _row_metrics(
@@ -84,7 +86,7 @@ def _parse(name: str, model: Recommender) -> tuple[str, int]:
         needed = ROW_METRICS[lowered][0]
         if not supports(model, name):
             raise ValueError(
-                f"{name} needs a model that predicts {needed}s, and this {type(model).__name__} does not."
+                f"{name} needs a model that predicts {needed}s, and this one does not."
             )
         return lowered, 0
     of_lists = [*LIST_METRICS, "coverage"]

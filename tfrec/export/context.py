@@ -32,7 +32,8 @@ def numeric_spec(field: Field, dtype: tf.DType) -> tuple[list, tf.DType]:
 
 def encode(fields: Fields, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor] | None:
     """`Request.context`. A `Category` comes as [rows, n] columns of the fields' matrix."""
-    bags, situations = [], {}
+    bags = []
+    situations: dict[str, tf.Tensor] = {}
     for name, field in zip(input_names(fields), fields, strict=True):
         if name not in inputs:
             continue

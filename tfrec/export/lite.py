@@ -147,7 +147,7 @@ def _check(model: Recommender, content: bytes, exclude: Any, tolerance: float) -
     for batch in (1, 2):
         inputs = {
             "history": np.tile(np.arange(1, len(items) + 1, dtype=np.int32), (batch, 1)),
-            "k": np.int32([5]),
+            "k": np.array([5], np.int32),
         }
         for name, details in runner.get_input_details().items():
             listed = name == "exclude" or name.startswith("history")

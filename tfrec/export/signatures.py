@@ -124,7 +124,7 @@ class Signatures:
         )
 
     def _item_list(self, x: Tensors, name: str) -> tf.Tensor:
-        """The list's indices, with 0 beyond its length and in one more column, so it is never empty."""
+        """The list's indices, with 0 past its length and in one more column, so never empty."""
         if name not in x:
             return tf.zeros([tf.shape(x["user"])[0], 1], tf.int32)
         real = tf.sequence_mask(x[f"{name}_length"], tf.shape(x[name])[1])

@@ -103,7 +103,7 @@ class InteractionAttention(keras.layers.Layer):
         batch, length = ops.shape(real)
         events, steps = (
             ops.arange(batch * length, dtype="int32"),
-            np.arange(self.band, dtype=np.int32)[:, None],
+            np.arange(self.band or 1, dtype=np.int32)[:, None],
         )
         inside = events % length + steps < length
         neighbours = ops.where(inside, events + steps, events)

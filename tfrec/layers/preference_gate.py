@@ -6,7 +6,7 @@ from keras import ops
 
 @keras.saving.register_keras_serializable(package="tfrec")
 class PreferenceGate(keras.layers.Layer):
-    """Fuses short-term and long-term interest, each through its own gate (Bian et al., RecSys 2021).
+    """Fuses short-term and long-term interest, each through a gate (Bian et al., RecSys 2021).
 
         z = [h * sigmoid(h W1), r * sigmoid(r W2)]
 

@@ -68,7 +68,7 @@ class VariationalEmbedding(keras.layers.Layer):
         return self.sample(mean, std) if training else mean
 
     def sample(self, mean: Any, std: Any) -> Any:
-        # Uniform noise of unit variance trains as well as normal noise, and is much quicker to draw.
+        # Uniform noise of unit variance trains as well as normal noise, and is quicker.
         return mean + std * keras.random.uniform(
             ops.shape(mean), -(3**0.5), 3**0.5, seed=self.seed_generator
         )

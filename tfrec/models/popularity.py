@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from tfrec.data.encoded import EncodedData
 from tfrec.layers import Lookup
-from tfrec.models.base import Recommender, Source
+from tfrec.models.base import Recommender
+from tfrec.models.definition import Source
 from tfrec.ranking.interface import Encoded, Items
 from tfrec.ranking.query import Query
 from tfrec.training.batches import Batches, symbolic_inputs

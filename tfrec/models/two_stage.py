@@ -10,7 +10,8 @@ import pandas as pd
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.fields import Fields
-from tfrec.models.base import Recommender, require
+from tfrec.models.base import Recommender
+from tfrec.models.definition import require
 from tfrec.models.saving import FORMAT_VERSION, check_format
 from tfrec.ranking.scorer import Scorer
 from tfrec.ranking.two_stage import TwoStageScorer
@@ -37,10 +38,11 @@ class TwoStage(Recommender):
         require(candidates, "candidates", candidates >= 1, "at least 1")
         if not retriever.dot_product:
             raise ValueError(
-                f"The retriever's score must be a dot product, and this {type(retriever).__name__}'s is not."
+                f"The retriever's score must be a dot product, unlike {type(retriever).__name__}'s."
             )
         stages = {"retriever": retriever, "ranker": ranker}
-        inputs, outputs = {}, {}
+        inputs: dict[str, Any] = {}
+        outputs = {}
         for name, stage in stages.items():
             own = {
                 key: keras.Input(

@@ -17,7 +17,7 @@ Encoded = dict[str, Any]
 
 
 class Scoring(Protocol):
-    """See `tfrec.models.Recommender`, which documents each method and gives most a default."""
+    """See `tfrec.models.definition`, which documents each method and gives most a default."""
 
     data: EncodedData
     dot_product: bool

@@ -148,7 +148,7 @@ def compact(matrix: sparse.csr_array) -> tuple[np.ndarray, sparse.csr_array]:
 
 
 def distinct(values: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """`np.unique` with its inverse, for values below `size`, without a sort where that is quicker."""
+    """`np.unique` with its inverse, for values below `size`, without a sort where it can."""
     if size > 16 * len(values):
         return np.unique(values, return_inverse=True)
     used = np.zeros(size, bool)

@@ -101,7 +101,7 @@ def solve_rows(
 def error(
     confidence: sparse.csr_array, users: np.ndarray, items: np.ndarray, unobserved: float
 ) -> float:
-    """sum_ij c_ij (y_ij - u_i.v_j)^2. Over many pairs, their part is estimated from an even sample."""
+    """sum_ij c_ij (y_ij - u_i.v_j)^2. The pairs' part is estimated if there are many."""
     grams = [tf.matmul(x, x, transpose_a=True) for x in (users, items)]
     entries, stride = confidence.tocoo(), 1 + confidence.nnz // 20_000
     predicted = np.einsum("ij,ij->i", users[entries.row[::stride]], items[entries.col[::stride]])

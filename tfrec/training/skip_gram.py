@@ -7,7 +7,7 @@ from gensim.models import Word2Vec
 def skip_gram(
     sentences: np.ndarray, n_tokens: int, dim: int, seed: int, window: int = 4
 ) -> np.ndarray:
-    """A vector for each token, from rows of tokens in which 0 is a gap. An unseen token gets zeros."""
+    """A vector for each token (zeros if unseen), from rows of tokens in which 0 is a gap."""
     vectors = np.zeros((n_tokens, dim), np.float32)
     if not sentences.any():
         return vectors

@@ -12,6 +12,8 @@ from tfrec.training.optimizers import RowAdam, sum_repeats
 class Trainer(keras.Model):
     """A Keras model whose loss is its own, and whose batches are (inputs, targets) dicts."""
 
+    train_function: Any
+    test_function: Any
     #: What `compile(loss=)` may name, by Keras's function names.
     accepted_losses: tuple[str, ...] = ()
     #: The terms of `loss_terms` that `fit` logs beside their sum.
@@ -23,7 +25,7 @@ class Trainer(keras.Model):
     }
 
     def default_optimizer(self) -> keras.optimizers.Optimizer:
-        return RowAdam()
+        raise NotImplementedError
 
     def loss_terms(self, inputs: dict, targets: dict, outputs: Any) -> dict[str, tf.Tensor]:
         """The batch's mean losses by name. Their sum is minimised."""
@@ -76,7 +78,7 @@ class Trainer(keras.Model):
                 self.optimizer.build(self.trainable_variables)
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
-        # Keras would draw a batch here to build what is built already. That fails on several workers.
+        # Keras would draw a batch here to build what is built, which fails on several workers.
         self.build_optimizer()
 
     def make_train_function(self, force: bool = False) -> None:

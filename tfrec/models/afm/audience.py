@@ -18,7 +18,7 @@ def popularity(data: EncodedData) -> np.ndarray:
 
 
 def audiences(data: EncodedData, previous: np.ndarray, seed: int) -> np.ndarray:
-    """Sums of users' directions in an SVD of who rated what, turned to match the `previous` ones."""
+    """Sums of users' directions in an SVD of who rated what, turned to match `previous`."""
     users, items = data.pairs.user, data.pairs.item
     shape = (len(data.users), len(data.items))
     by_user, by_item = (np.bincount(x)[x].astype(np.float32) ** -0.5 for x in (users, items))

@@ -27,7 +27,7 @@ def by_value(
     for slot, field in enumerate(items.fields, start=1):
         own = features[:, field.columns]
         if not own.nnz or isinstance(field.feature, Vector):
-            shares = [(None, parts[slot + 1])]
+            shares: list[tuple] = [(None, parts[slot + 1])]
         elif isinstance(field.feature, Number):
             shares = [
                 (float(f"{own.data @ field.fitted.statistics[own.indices]:.6g}"), parts[slot + 1])
@@ -48,4 +48,5 @@ def phrase(parts: pd.DataFrame, id_part: str) -> str:
     best = features.iloc[0]
     value = best["value"]
     shown = "" if value is None else f" ({value:g})" if isinstance(value, float) else f" ({value})"
-    return f"It suits you for its {best['part']}{shown}, which has {best['attention']:.0%} of your attention."
+    share = f"{best['attention']:.0%} of your attention"
+    return f"It suits you for its {best['part']}{shown}, which has {share}."

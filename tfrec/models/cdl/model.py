@@ -12,13 +12,13 @@ from tfrec.data.encoded import EncodedData
 from tfrec.data.features import Text, Vector
 from tfrec.layers import Lookup, StackedDenoisingAutoencoder
 from tfrec.layers.products import dots, pool
-from tfrec.models.base import EVERY_KIND, Recommender, Source, require
+from tfrec.models.base import Recommender
 from tfrec.models.cdl.batches import training_batches, validation_batches
+from tfrec.models.definition import EVERY_KIND, Source, require
 from tfrec.ranking.interface import Encoded, Items
 from tfrec.ranking.query import Query
 from tfrec.training import least_squares
 from tfrec.training.batches import Batches, as_inputs, symbolic_inputs
-from tfrec.training.optimizers import RowAdam
 
 TEMPERATURE = 0.11  # of the contrast between a document's two halves
 POPULARITY = 0.15  # of a lone history item's own score, for each unit of log popularity
@@ -110,9 +110,6 @@ class CDL(Recommender):
 
     # Training
 
-    def default_optimizer(self) -> keras.optimizers.Optimizer:
-        return RowAdam(self.arguments["learning_rate"], head_start=3.0)
-
     def default_epochs(self, steps: int, updating: bool) -> int:
         return 1 if updating else 10
 
@@ -189,7 +186,7 @@ class CDL(Recommender):
         """Solves for users and then for items. Returns those terms of the loss, for each item."""
         settings, likes, codes = self.arguments, self.data.likes, self.codes()
         by_item = likes.T.tocsr()
-        n_users, n_items = (max(1, np.count_nonzero(np.diff(x.indptr))) for x in (likes, by_item))
+        n_users, n_items = (int(np.count_nonzero(np.diff(x.indptr))) or 1 for x in (likes, by_item))
         density = likes.nnz / n_users / likes.shape[1]
         b = settings["unobserved"] or float(np.clip(20 * density, 0.01, 0.3))
         vectors = self.vectors.table.numpy()
@@ -225,7 +222,7 @@ class CDL(Recommender):
     # Serving
 
     def item_tables(self) -> dict[str, np.ndarray]:
-        """ "vector" is the whitened vector, and then the popularity term."""
+        """The table "vector" is the whitened vector, and then the popularity term."""
         vectors = self.vectors.table.numpy()
         whitened = tf.matmul(vectors, self.solution.whitener).numpy()
         return {
@@ -270,12 +267,14 @@ class Solution(keras.layers.Layer):
 class Alternate(keras.callbacks.Callback):
     """Runs the least-squares sweep after an epoch's last batch, and logs its terms."""
 
+    terms: dict[str, float]
+
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if batch + 1 == self.params["steps"] or self.model.stop_training:
             self.terms = self.model.sweep()
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self.terms: dict[str, float] = {}
+        self.terms = {}
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         terms = self.terms or self.model.sweep()

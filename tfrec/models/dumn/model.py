@@ -18,7 +18,8 @@ from tfrec.data.events import Events
 from tfrec.data.fields import SKETCH_SIZE
 from tfrec.data.histories import KINDS, streams
 from tfrec.layers import Lookup
-from tfrec.models.base import EVERY_KIND, Recommender, Source, require
+from tfrec.models.base import Recommender
+from tfrec.models.definition import EVERY_KIND, Source, require
 from tfrec.models.dumn import serving
 from tfrec.models.dumn.batches import N_RECORD, Impressions, item_records
 from tfrec.models.dumn.network import Examples, Network
@@ -26,7 +27,6 @@ from tfrec.progress import progress
 from tfrec.ranking.interface import Encoded, Items
 from tfrec.ranking.query import Query
 from tfrec.training.batches import Batches, as_inputs, bag_inputs, symbolic_inputs
-from tfrec.training.optimizers import RowAdam
 
 RUN_LENGTH = 40  # impressions that share a copy of the histories
 REPLAY = 1.0  # old rows that an update goes over for each new one
@@ -176,9 +176,6 @@ class DUMN(Recommender):
         return bool(data.columns.click and data.columns.time)
 
     # Training
-
-    def default_optimizer(self) -> keras.optimizers.Optimizer:
-        return RowAdam(self.arguments["learning_rate"], head_start=3.0)
 
     def default_epochs(self, steps: int, updating: bool) -> int:
         return 1 if updating or steps >= 2_000 else int(np.clip(round(550 / steps), 2, 12))

@@ -38,7 +38,7 @@ def held_history(
                 stream.place[chosen],
                 stream.event[chosen],
                 stands_for[chosen],
-                np.tile(np.float32(signals), (chosen.sum(), 1)),
+                np.tile(np.array(signals, np.float32), (chosen.sum(), 1)),
             )
         )
     place, event, stands_for, flags = map(np.concatenate, zip(*parts, strict=True))
@@ -145,13 +145,11 @@ def shapley_values(network: Network, pooled: Tensors, counts: Tensors, rows: Ten
         switch = present[:, [network.kinds.index(kind)]] if kind else np.ones((2**n, 1), np.float32)
         return tf.reshape(tf.expand_dims(values, 1) * switch, [-1, values.shape[1]])
 
-    by_kind = (
+    pooled, counts = (
         {kind: in_every_coalition(x, kind) for kind, x in part.items()} for part in (pooled, counts)
     )
-    logits = tf.reshape(
-        network.head(*by_kind, {name: in_every_coalition(x) for name, x in rows.items()}),
-        [-1, 2**n],
-    )
+    rows = {name: in_every_coalition(x) for name, x in rows.items()}
+    logits = tf.reshape(network.head(pooled, counts, rows), [-1, 2**n])
     return tf.concat([logits[:, :1], tf.matmul(logits, shares.astype(np.float32))], 1)
 
 

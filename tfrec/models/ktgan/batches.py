@@ -12,7 +12,7 @@ from tfrec.data.encoded import EncodedData
 from tfrec.training.batches import Batch
 from tfrec.training.blocks import Blocks
 
-PRIOR_WEIGHT = 0.65  # of the KL term
+PRIOR_WEIGHT = 0.85  # of the KL term
 HELD_OUT = 20  # one pair in this many
 JUDGED_USERS = 512
 JUDGED_UNTIL = 0.8  # of the epochs; the rest train the best generator on every pair

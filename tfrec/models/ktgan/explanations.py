@@ -39,6 +39,6 @@ def shared_attributes(data: EncodedData, item: int, others: np.ndarray) -> list[
 
     names: list[list[str]] = [[] for _ in others]
     for _, name, items in sorted(found, key=lambda attribute: attribute[0]):
-        for place in np.flatnonzero(np.isin(others, items)):
+        for place in np.flatnonzero(np.isin(others, items)).tolist():
             names[place].append(name)
     return [", ".join(list(dict.fromkeys(shared))[:MOST_NAMED]) for shared in names]

@@ -15,7 +15,8 @@ from tfrec.data.encoded import EncodedData
 from tfrec.data.features import Category
 from tfrec.data.walks import MetaPath, TypedGraph
 from tfrec.layers import Lookup
-from tfrec.models.base import Recommender, Source, require
+from tfrec.models.base import Recommender
+from tfrec.models.definition import Source, require
 from tfrec.models.ktgan import explanations
 from tfrec.models.ktgan.batches import KeepBestGenerator, KTGANBatches
 from tfrec.models.ktgan.knowledge import Knowledge, richness
@@ -24,7 +25,6 @@ from tfrec.ranking.interface import Encoded, Items
 from tfrec.ranking.query import Query
 from tfrec.training.batches import Batches, as_inputs, symbolic_inputs
 from tfrec.training.blocks import block_epochs
-from tfrec.training.optimizers import RowAdam
 
 # Which halves of the starting vector each choice keeps: knowledge, tags.
 STARTS = {"knowledge+tags": (1, 1), "knowledge": (1, 0), "tags": (0, 1), "random": (0, 0)}
@@ -68,7 +68,7 @@ class KTGAN(Recommender):
         self,
         data: Source,
         tags: str | None = None,
-        dim: int = 48,
+        dim: int = 64,
         meta_paths: Sequence[str | Sequence[str]] | None = None,
         start: str = "knowledge+tags",
         training: str = "adversarial",
@@ -100,9 +100,8 @@ class KTGAN(Recommender):
         self.players = _Players(
             [Player(name, schema.items.rows, dim, 2 * seed + n) for n, name in enumerate(names)]
         )
-        self.generator, self.discriminator = [*(player.model for player in self.players.all), None][
-            :2
-        ]
+        self.generator = self.players.all[0].model
+        self.discriminator = self.players.all[1].model if len(names) > 1 else None
         self.logged_terms = ("likelihood", *(names if self.discriminator else ()), "penalty")
 
         shapes = {"item": "int32", "item_prior": (), "shown": (None,), "user_start": (2 * dim,)}
@@ -140,7 +139,7 @@ class KTGAN(Recommender):
         )
 
     def before_fit(self, updating: bool) -> None:
-        """The vectors are learned once. Later items get theirs from the attributes that they share."""
+        """The vectors are learned once. Later items get theirs from their attributes."""
         if updating:
             return
         graph = self._graph()
@@ -188,9 +187,6 @@ class KTGAN(Recommender):
         return {name: side.vocabulary.frame(vectors) for name, (side, vectors) in found.items()}
 
     # Phase 2
-
-    def default_optimizer(self) -> keras.optimizers.Optimizer:
-        return RowAdam(self.arguments["learning_rate"], head_start=3.0)
 
     def default_epochs(self, steps: int, updating: bool) -> int:
         return 1 if self.arguments["training"] == "cosine" else block_epochs(steps, updating)
