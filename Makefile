@@ -12,7 +12,7 @@ demo: $(VENV)/installed
 	$(BIN)/tfrec demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	TF_NUM_INTRAOP_THREADS=1 TF_NUM_INTEROP_THREADS=2 $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -30,7 +30,6 @@ def accuracy():
             f"P={kept}, CDL",
             (measure(CDL, tasks.articles(kept, seed), seed=seed) for seed in SEEDS),
         )
-        print(f"peak: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
         task = tasks.articles(kept)
         report(f"P={kept}, popularity", measure(Popularity, task))
         report(
@@ -40,7 +39,10 @@ def accuracy():
         report(f"P={kept}, iALS", peer("lists.ials", task, grid=[(100, 30, 30), (200, 100, 100)]))
 
 
-def cornac():
+def speed():
+    """Run it alone: the memory is the process's peak."""
+    found = measure(CDL, tasks.articles(10))
+    report("P=10, CDL", found | {"GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20})
     report("P=10, Cornac's CDL, one epoch", peer("lists.cornac_cdl", tasks.articles(10), epochs=1))
 
 
@@ -97,4 +99,4 @@ def also_bought():
 
 
 if __name__ == "__main__":
-    main(accuracy, cornac, paper, ablation, other_text, also_bought)
+    main(speed, accuracy, paper, ablation, other_text, also_bought)

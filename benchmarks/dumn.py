@@ -16,6 +16,7 @@ from tfrec.models import DUMN
 
 LOGS = ("KuaiRand", "movie feedback")
 VARIANTS = {
+    "all parts": (DUMN, {}),
     "no orthogonal mapping": (DUMN, {"orthogonal": False}),
     "no memory": (DUMN, {"memory": False}),
     "no triplet loss": (DUMN, {"triplet": 0}),
@@ -85,7 +86,8 @@ def ablation():
     task = tasks.clicks("movie feedback")
     for name, (kind, options) in VARIANTS.items():
         report(
-            f"movie feedback, {name}", (measure(kind, task, seed=seed, **options) for seed in SEEDS)
+            f"movie feedback, {name}",
+            (measure(kind, task, epochs=2, seed=seed, **options) for seed in SEEDS),
         )
 
 

@@ -41,6 +41,10 @@ def accuracy():
         report(f"{label}, hybrid KNN", peer("lists.hybrid_knn", task))
 
 
+def speed():
+    report("ML-100K likes, both phases", measure(KTGAN, tasks.likes(NAMES[0])))
+
+
 def curve():
     """One seed at each share. Draws docs/images/ktgan-shares.png."""
     parts = (0.05, 0.1, 0.3, 1)
@@ -86,4 +90,4 @@ def game():
 
 
 if __name__ == "__main__":
-    main(accuracy, curve, game)
+    main(accuracy, speed, curve, game)

@@ -11,7 +11,7 @@ from tfrec.models import AFM, CDL, DUMN, KTGAN
 
 JOBS = {
     AFM: lambda: tasks.ratings(1, True),
-    CDL: lambda: tasks.articles(10),
+    CDL: lambda: tasks.film_text("title", "genres", "tags"),
     DUMN: lambda: tasks.clicks("KuaiRand"),
     KTGAN: lambda: tasks.likes("Last.fm"),
 }

@@ -15,6 +15,7 @@ from scipy import sparse, special
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
+from tfrec.data.features import Text
 from tfrec.data.fields import SKETCH_SIZE
 from tfrec.data.histories import KINDS, streams
 from tfrec.layers import Lookup
@@ -99,6 +100,8 @@ class DUMN(Recommender):
             raise ValueError(
                 "DUMN needs an impression log: give the Dataset both time= and click=."
             )
+        if "Text" in schema.context.kinds:
+            raise ValueError("DUMN can't use Text as context: an export could not tokenize it.")
         kinds = [kind for kind in KINDS if kind in feedback and kind in ("unclick", *schema.roles)]
         require(feedback, "feedback", bool(kinds), "a list with a kind that the data has")
         self.network = self.make_network(kinds)
@@ -173,7 +176,8 @@ class DUMN(Recommender):
 
     @classmethod
     def suits(cls, data: Dataset) -> bool:
-        return bool(data.columns.click and data.columns.time)
+        has_text = any(isinstance(feature, Text) for feature in data.context.values())
+        return bool(data.columns.click and data.columns.time) and not has_text
 
     # Training
 

@@ -1,0 +1,3 @@
+from tfrec_launcher import main
+
+raise SystemExit(main())
