@@ -107,7 +107,7 @@ class Layout:
         return tables
 
     def dataset(self, events: pd.DataFrame, arguments: Namespace, **more: Any) -> Dataset:
-        settings = self.tables(arguments) | self.columns.by_role() | more
+        settings: dict[str, Any] = self.tables(arguments) | self.columns.by_role() | more
         with naming(arguments.events, arguments.items, arguments.users):
             return Dataset(events, **settings)
 
