@@ -56,7 +56,7 @@ def paper():
 
 
 def ablation():
-    for options in ({"contrast": 0}, {"reconstruction": 0}, {"hidden": [256]}):
+    for options in ({"contrast": 0}, {"reconstruction": 0}):
         report(f"P=10, {options}", measure(CDL, tasks.articles(10), **options))
     report("P=1, no popularity term", measure(CDL, tasks.articles(1), popularity=False))
 
