@@ -1,13 +1,12 @@
 """CDL beside the paper, Cornac's CDL, iALS and a hybrid KNN."""
 
-import resource
-
 import numpy as np
 import pandas as pd
 
 import tfrec
 from benchmarks import tasks
 from benchmarks.harness import SEEDS, main, measure, peer, report
+from benchmarks.timing import peak_memory
 from tfrec.models import CDL, Popularity
 
 PAPER = {
@@ -42,7 +41,7 @@ def accuracy():
 def speed():
     """Run it alone: the memory is the process's peak."""
     found = measure(CDL, tasks.articles(10))
-    report("P=10, CDL", found | {"GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20})
+    report("P=10, CDL", found | {"GB": peak_memory()})
     report("P=10, Cornac's CDL, one epoch", peer("lists.cornac_cdl", tasks.articles(10), epochs=1))
 
 

@@ -83,11 +83,8 @@ def overlap(model, paths: list[Path]) -> float:
     assert numbers[model.data.items.vocabulary.ids[0]] == 1  # so the model's indices can be fed
     for user in range(1, 201):
         own = events.take(events.user == user)
-        inputs = {
-            f"history_{role}": np.float32(x)[None]
-            for role, x in own.signals().items()
-            if role in own.columns
-        }
+        inputs = {f"history_{role}": np.float32(x)[None] for role, x in own.signals().items()}
+        inputs = {name: x for name, x in inputs.items() if name in runners[0].get_input_details()}
         inputs |= {"history": own.item[None], "exclude": np.int32([[0]]), "k": np.int32([10])}
         if len(own):
             exact, rough = (set(runner(**inputs)["items"][0]) for runner in runners)

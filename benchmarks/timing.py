@@ -18,16 +18,16 @@ def latencies(call: Callable[[int], object], repeats: int = 200) -> dict:
     return {"p50 ms": np.median(waits[5:]), "p99 ms": np.quantile(waits[5:], 0.99)}
 
 
+def peak_memory() -> float:
+    """The process's peak GB. Unlike `getrusage`, this doesn't inherit the parent's. Needs Linux."""
+    status = Path("/proc/self/status").read_text().splitlines()
+    return int(next(line for line in status if line.startswith("VmHWM")).split()[1]) / 2**20
+
+
 @contextmanager
 def step(results: dict, name: str):
-    """Records (seconds, the process's peak GB during the step). Needs Linux."""
+    """Records (seconds, the process's peak GB during the step)."""
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     started = time.perf_counter()
     yield
-    seconds = time.perf_counter() - started
-    peak = next(
-        line
-        for line in Path("/proc/self/status").read_text().splitlines()
-        if line.startswith("VmHWM")
-    )
-    results[name] = (seconds, int(peak.split()[1]) / 2**20)
+    results[name] = (time.perf_counter() - started, peak_memory())

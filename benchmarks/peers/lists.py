@@ -3,7 +3,6 @@
 The first three get the best of a small grid on the test users, which flatters them.
 """
 
-import resource
 import time
 from itertools import product
 
@@ -13,6 +12,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import normalize
 
 from benchmarks.peers.data import Data
+from benchmarks.timing import peak_memory
 
 GRID_USERS = 1_000
 
@@ -97,7 +97,10 @@ def cornac_cdl(folder, metrics, epochs):
     import cornac
 
     data = Data(folder)
-    texts = [" ".join(f"w{word}" for word in row.indices) for row in data.features]
+    letters = str.maketrans("0123456789", "abcdefghij")  # its tokenizer drops digits
+    texts = [
+        " ".join(f"w{word}" for word in row.indices).translate(letters) for row in data.features
+    ]
     rows = [(row.user, row.item, 1.0) for row in data.train.itertuples()]
     ids = {
         "global_uid_map": {n: n for n in range(data.shape[0])},
@@ -120,7 +123,7 @@ def cornac_cdl(folder, metrics, epochs):
     return {
         metrics[0]: recall,
         "seconds an epoch": seconds / epochs,
-        "GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
+        "GB": peak_memory(),
     }
 
 
