@@ -41,6 +41,8 @@ VARIANTS = {
     "decimal commas": SEMICOLONS.replace("3.5", "3,5"),
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "blank rows": "\n" + CLEAN.replace("\nNA", "\n\n,,,\nNA") + "\n\n",
+    "mixed line ends": CLEAN.replace("\nNA", "\r\nNA"),
+    "a line of spaces": CLEAN.replace("\nNA", "\n  \nNA"),
     "title": "Ratings, January\n\n" + CLEAN,
     "padded title": "Ratings,,,\n,,,\n" + CLEAN,
     "spaces": CLEAN.replace(",", " , "),
@@ -93,6 +95,12 @@ def test_names_match_whatever_their_case(tmp_path):
     pd.testing.assert_frame_equal(
         read(tmp_path, CLEAN.replace("user,item", " USER ,Item"), columns=COLUMNS), EXPECTED
     )
+
+
+def test_grouped_numbers_and_ids_that_were_saved_as_floats(tmp_path):
+    text = "id;n\n1234567890123456789.0;1 250,5\n2.0;3,5\n"
+    found = read(tmp_path, text, columns={"id": "id", "n": "number"})
+    assert found.to_dict("list") == {"id": [1234567890123456789, 2], "n": [1250.5, 3.5]}
 
 
 def test_no_header(tmp_path):

@@ -126,7 +126,7 @@ def recommend(arguments: Namespace) -> None:
         with replacing(arguments.out) as draft:
             draft.write_text(to_csv(lists), encoding="utf-8", newline="")
     else:
-        sys.stdout.write(to_csv(lists))
+        sys.stdout.buffer.write(to_csv(lists).encode())
 
 
 def export(arguments: Namespace) -> None:

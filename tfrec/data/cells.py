@@ -21,12 +21,14 @@ def convert(
     """The column as `kind`: "id", "text", "number" or "time". None infers it."""
     if kind == "text":
         return cells
+    if kind == "number":  # 1 250 has a space, or one that doesn't break, between its thousands
+        cells = cells.str.replace("([0-9])[ \u00a0\u202f]([0-9]{3})", r"\1\2", regex=True)
     values = pd.Series(cells.dropna().unique(), name=cells.name)
     if values.str.fullmatch(PLAIN_INTEGER).all():
         return _integers(cells) if kind != "number" else pd.to_numeric(cells)
     if kind == "id":
         # A table with a gap in it turns the ids 1, 2 into 1.0, 2.0 when it is saved.
-        whole = values.str.fullmatch(rf"({PLAIN_INTEGER})\.0").all() and values.str.len().max() < 18
+        whole = values.str.fullmatch(rf"({PLAIN_INTEGER})\.0").all()
         return _integers(cells.str.removesuffix(".0")) if whole else cells
     numbers = values[~values.str.casefold().isin(NOT_A_NUMBER)]
     if (

@@ -1,7 +1,9 @@
 """Reading tables from files as people save them, and writing CSV that is safe to open."""
 
 import glob
+import gzip
 import re
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -93,7 +95,23 @@ def _read(path: Path, sep: str | None, encoding: str) -> tuple[pd.DataFrame, str
             return database.read_json(
                 source, columns=types, hive_partitioning=False
             ).to_arrow_table().to_pandas(maps_as_pydicts="strict"), None
-        return _delimited(database, source, sep, encoding)
+        try:
+            return _delimited(database, source, sep, encoding)
+        except duckdb.InvalidInputException as error:
+            if "encod" in _summary(error):
+                raise
+            # DuckDB's strict reading also refuses mixed line ends and lines of spaces.
+            with tempfile.TemporaryDirectory() as folder:
+                return _delimited(database, _tidied(path, encoding, folder), sep, "utf-8")
+
+
+def _tidied(path: Path, encoding: str, folder: str) -> str:
+    """A copy with one kind of line end and nothing in its blank lines."""
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    copy = Path(folder) / "table.csv"
+    with opener(path, "rt", encoding=encoding) as lines, copy.open("w", encoding="utf-8") as tidy:
+        tidy.writelines(line if line.strip() else "\n" for line in lines)
+    return glob.escape(str(copy))
 
 
 def _delimited(
