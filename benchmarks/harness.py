@@ -67,7 +67,7 @@ def peer(name: str, task: Task, **settings) -> dict:
         sparse.save_npz(f"{folder}/features.npz", data.items.features)
         np.savez(
             f"{folder}/more.npz",
-            fields=data.items.fields.field_of_column(),
+            fields=data.items.fields.field_of_column,
             links=data.graph.links,
             triples=data.graph.triples,
             n_users=len(data.users),

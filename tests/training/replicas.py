@@ -15,15 +15,16 @@ def train(strategy, names, checkpoint=None, die_in=None):
 
     import tfrec
     from tests.support import CASES, build, splits
-    from tfrec.training import Batches
+    from tfrec.training.feed import Feed
 
-    results, epoch, built = {}, Batches.epoch, set()
+    results, batch, built = {}, Feed.batch, set()
 
-    def noting(self, seed, shards=(0,), n_shards=1):
-        built.update((shard, n_shards) for shard in shards if n_shards > 1)
-        return epoch(self, seed, shards, n_shards)
+    def noting(self, number, shard=0, n_shards=1):
+        if n_shards > 1:
+            built.add((shard, n_shards))
+        return batch(self, number, shard, n_shards)
 
-    Batches.epoch = noting
+    Feed.batch = noting
     for name in names:
         training, test = splits(name)
         with strategy.scope():

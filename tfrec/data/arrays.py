@@ -52,3 +52,36 @@ def batches_by_length(lengths: np.ndarray, max_rows: int, max_cells: int) -> Ite
 def pair_keys(users: np.ndarray, items: np.ndarray) -> np.ndarray:
     """One integer for each (user, item) pair of indices, which sorts by user and then by item."""
     return (users.astype(np.int64) << 32) | items
+
+
+def distinct(values: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique` with its inverse, for values below `size`, without a sort where it can."""
+    if size > 16 * len(values):
+        return np.unique(values, return_inverse=True)
+    used = marked(values, size)
+    return np.flatnonzero(used), (np.cumsum(used, dtype=np.int32) - 1)[values]
+
+
+def sort_order(*keys: np.ndarray) -> np.ndarray:
+    """The stable order by several keys, the first counting most. Integers must fit in 31 bits.
+
+    NumPy sorts plain integers many times faster than `lexsort` or a stable `argsort` does, so each
+    pass sorts a key with its position in the low bits.
+    """
+    positions = order = np.arange(len(keys[0]))
+    for key in reversed(keys):
+        ranks = np.unique(key, return_inverse=True)[1] if key.dtype.kind == "f" else key
+        order = order[np.sort(pair_keys(ranks[order], positions)) & 0xFFFFFFFF]
+    return order
+
+
+def moments(groups: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Keys that sort by group and then by time, as complex numbers do."""
+    return groups + 1j * times
+
+
+def marked(indices: np.ndarray, size: int) -> np.ndarray:
+    """A mask of `size` entries that is true at these indices."""
+    mask = np.zeros(size, bool)
+    mask[indices] = True
+    return mask

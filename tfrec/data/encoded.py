@@ -45,7 +45,7 @@ class Scale:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class EncodedData:
     """A `Dataset` after raw ids have become indices and features have been fitted."""
 
@@ -145,18 +145,23 @@ class EncodedData:
         )
         return grown.with_events(self.events.merge(grown.encode(more))[0])
 
-    def with_test(self, test: Dataset) -> tuple["EncodedData", np.ndarray]:
+    def with_test(self, test: Dataset, others: bool = True) -> tuple["EncodedData", np.ndarray]:
         """A view that also holds a test split and the events before it, and the split's rows in it.
 
-        Users that are new in the view have indices beyond the model's tables.
+        Users that are new in the view have indices beyond the model's tables. Without `others`,
+        the view has only the events of the split's users.
         """
         self.check_columns(test)
-        view, rows = self, np.zeros(0, int)
-        for part in (*test.earlier, test):
-            view = replace(view, users=view.users.grow(part.interactions, None))
-            events, rows = view.events.merge(view.encode(part))
-            view = view.with_events(events)
-        return view, rows
+        splits, view = (*test.earlier, test), self
+        for split in splits:
+            view = replace(view, users=view.users.grow(split.interactions, None))
+        parts = [self.events, *map(view.encode, splits)]
+        if not others:
+            parts = [part.of_users(parts[-1].user) for part in parts]
+        events = parts[0]
+        for part in parts[1:]:
+            events, rows = events.merge(part)
+        return view.with_events(events), rows
 
     def with_events(self, events: Events) -> "EncodedData":
         return replace(self, events=events)

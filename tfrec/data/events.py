@@ -1,14 +1,16 @@
 """Events as arrays, and the one rule for what is positive and what is seen."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from tfrec.data.arrays import pair_keys
+from tfrec.data.arrays import pair_keys, sort_order
 from tfrec.data.columns import FEEDBACK, Columns, get_column, refuse_cells, to_numbers
 from tfrec.data.feedback import feedback_times
 from tfrec.data.fields import resized
@@ -96,14 +98,24 @@ class Events:
             self.user[rows], self.item[rows], columns, self.context[rows], self.trained[rows]
         )
 
+    def of_users(self, users: np.ndarray) -> "Events":
+        return self.take(np.isin(self.user, users, kind="table"))
+
     def signals(self) -> dict[str, np.ndarray]:
         return signals_of(self.columns, len(self))
 
-    def in_order(self) -> np.ndarray:
+    def marked_trained(self, chosen: np.ndarray) -> "Events":
+        """These events with more of them trained. Unlike `replace`, this keeps them sorted."""
+        events = copy.copy(self)
+        object.__setattr__(events, "trained", self.trained | chosen)
+        return events
+
+    @cached_property
+    def order(self) -> np.ndarray:
         """The rows by user and then time. Ties go by item, so that row order changes nothing."""
         if "time" not in self.columns:
-            return np.argsort(self.user, kind="stable")
-        return np.lexsort((self.item, self.columns["time"], self.user))
+            return sort_order(self.user)
+        return sort_order(self.user, self.columns["time"], self.item)
 
     def pairs(self) -> "Events":
         """The latest event of each seen (user, item) pair, with the pair's total weight.
@@ -111,14 +123,15 @@ class Events:
         They come by user, oldest first.
         """
         signals = self.signals()
-        order = self.in_order()
-        order = order[is_seen(signals)[order]]
-        pair, distinct = pd.factorize(pair_keys(self.user[order], self.item[order]))
-        last = np.zeros(len(distinct), np.int64)
-        np.maximum.at(last, pair, np.arange(len(pair)))
-        last.sort()
-        weight = np.bincount(pair, signals["weight"][order])[pair[last]].astype(np.float32)
-        latest = self.take(order[last])
+        seen = self.order[is_seen(signals)[self.order]]
+        users, items = self.user[seen], self.item[seen]
+        by_pair = sort_order(users, items)
+        ends = np.diff(pair_keys(users, items)[by_pair], append=-1) != 0
+        totals = np.bincount(np.cumsum(ends) - ends, signals["weight"][seen[by_pair]])
+        last = by_pair[ends]
+        by_time = sort_order(last)
+        latest = self.take(seen[last[by_time]])
+        weight = totals[by_time].astype(np.float32)
         return replace(latest, columns=latest.columns | {"weight": weight})
 
     def merge(self, more: "Events") -> tuple["Events", np.ndarray]:
@@ -128,9 +141,9 @@ class Events:
         """
         if not len(self):
             return more, np.arange(len(more))
-        candidates = np.flatnonzero(np.isin(self._hashes(), more._hashes()))
-        known, given = self.take(candidates)._identities(), more._identities()
-        twin = known.get_indexer(given)
+        known, given = self._hashes(), more._hashes()
+        candidates = np.flatnonzero(pd.Index(known).isin(given))
+        twin = _numbered(known[candidates]).get_indexer(_numbered(given))
         held = twin >= 0
         position = len(self) + np.cumsum(~held) - 1
         position[held] = candidates[twin[held]]
@@ -158,6 +171,8 @@ class Events:
         keys = {"pair": pair_keys(self.user, self.item)} | {r: self.columns[r] for r in roles}
         return pd.util.hash_pandas_object(pd.DataFrame(keys), index=False).to_numpy()
 
-    def _identities(self) -> pd.MultiIndex:
-        hashes = pd.Series(self._hashes())
-        return pd.MultiIndex.from_arrays([hashes, hashes.groupby(hashes).cumcount()])
+
+def _numbered(hashes: np.ndarray) -> pd.Index:
+    """Hashes in which each repeat differs, so that the n-th of equal events matches the n-th."""
+    repeats = pd.Series(hashes).groupby(hashes, sort=False).cumcount()
+    return pd.Index(hashes + repeats.to_numpy(np.uint64))

@@ -8,17 +8,22 @@ import pandas as pd
 from tfrec.data.columns import blank_cells, get_column, refuse_cells
 from tfrec.data.times import to_seconds
 
-_YES = [1, "1", "1.0", "true", "True", "TRUE"]
-_NO = [0, "0", "0.0", "false", "False", "FALSE"]
+_YES = ("1", "1.0", "true", "True", "TRUE")
+_NO = ("0", "0.0", "false", "False", "FALSE")
+
+
+def _is_flag(column: pd.Series, number: int, words: tuple[str, ...]) -> np.ndarray:
+    if column.dtype.kind == "O":
+        return column.isin([number, *words]).to_numpy()
+    return (column == number).to_numpy(bool, na_value=False)
 
 
 def feedback_times(column: pd.Series, shown: np.ndarray | None) -> np.ndarray:
     """When the feedback came, or NaN for never. A flag counts from the time it was `shown`."""
     if column.dtype.kind in "Ob":
         column = column.astype(object)
-    dated = column.dtype.kind == "M"
-    yes = np.zeros(len(column), bool) if dated else column.isin(_YES).to_numpy()
-    never = blank_cells(column) | (not dated and column.isin(_NO).to_numpy())
+    yes = _is_flag(column, 1, _YES)
+    never = blank_cells(column) | _is_flag(column, 0, _NO)
     others = ~(yes | never)
     if not others.any():
         return np.where(yes, 0.0 if shown is None else shown, np.nan)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -54,6 +55,7 @@ class Fields:
     def width(self) -> int:
         return 1 + sum(len(field.columns) for field in self)
 
+    @cached_property
     def field_of_column(self) -> np.ndarray:
         """The position of the field that owns each column of the matrix."""
         owners = np.zeros(self.width, np.int32)
@@ -132,7 +134,7 @@ class Fields:
         categories = [n for n, field in enumerate(self) if isinstance(field.feature, Category)]
         values = np.zeros((matrix.shape[0], max(1, len(self))), np.int32)
         rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-        np.maximum.at(values, (rows, self.field_of_column()[matrix.indices]), matrix.indices)
+        np.maximum.at(values, (rows, self.field_of_column[matrix.indices]), matrix.indices)
         return values[:, categories] if categories else 0 * values[:, :1]
 
     def situation_columns(self, matrix: sparse.csr_array) -> dict[str, np.ndarray]:

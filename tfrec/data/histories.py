@@ -4,15 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfrec.data.arrays import group_offsets, places
+from tfrec.data.arrays import group_offsets, moments, places, sort_order
 from tfrec.data.events import Events
 
 KINDS = ("click", "unclick", "like", "dislike")
-
-
-def moments(groups: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Keys that sort by group and then by time, as complex numbers do."""
-    return groups + 1j * times
 
 
 @dataclass(frozen=True)
@@ -52,7 +47,7 @@ def streams(events: Events, n_users: int) -> dict[str, Stream]:
     user's next impression, which is all that could be known then.
     """
     shown, never = events.columns["time"], np.full(len(events), np.nan)
-    order = events.in_order()
+    order = events.order
     keys = moments(events.user[order], shown[order])
     following = np.append(keys, -1)[np.searchsorted(keys, keys, side="right")]
     next_shown = np.empty(len(events))
@@ -66,7 +61,7 @@ def streams(events: Events, n_users: int) -> dict[str, Stream]:
         np.repeat(np.arange(4, dtype=np.int8), [len(x) for x in rows]),
     )
     times = np.concatenate([known_at[kind][x] for kind, x in zip(KINDS, rows, strict=True)])
-    merged = np.lexsort((kinds, events.item[event], times, events.user[event]))
+    merged = sort_order(events.user[event], times, events.item[event])
     event, kinds, times = event[merged], kinds[merged], times[merged]
     users = events.user[event]
     ticks = np.append(0, np.cumsum(kinds < 2))
@@ -85,13 +80,11 @@ def streams(events: Events, n_users: int) -> dict[str, Stream]:
 
 
 def earlier_totals(groups: np.ndarray, times: np.ndarray, known_at: np.ndarray) -> np.ndarray:
-    """For each row, how many rows of its group have a `known_at` strictly before its time."""
+    """For each row, how many rows of its group have a `known_at` strictly before its time.
+
+    It is many times quicker on rows that come by group and time.
+    """
     happened = ~np.isnan(known_at)
-    keys = np.sort(moments(groups[happened], known_at[happened]))
-    order = np.argsort(groups, kind="stable")  # searching in order stays in the cache
-    totals = np.empty(len(groups), np.int32)
+    keys = np.sort(moments(groups[happened], known_at[happened]), kind="stable")
     starts = group_offsets(groups[happened], groups.max() + 1)
-    totals[order] = (
-        np.searchsorted(keys, moments(groups[order], times[order])) - starts[groups[order]]
-    )
-    return totals
+    return (np.searchsorted(keys, moments(groups, times)) - starts[groups]).astype(np.int32)

@@ -81,7 +81,7 @@ def tflite(
         The file's path.
     """
     scorer = model.make_scorer(table=_quantised if quantize else FloatTable, anonymous=True)
-    vocabulary, fields = model.data.items.vocabulary, model.context_fields()
+    vocabulary, fields = model.data.items.vocabulary, scorer.model.context_fields()
     penalties = scorer.penalties(denied=None if exclude is None else vocabulary.encode(exclude))
     signals = [role for role in model.data.columns.by_role() if role in SIGNALS]
     categories = dict(context.categories(fields))

@@ -71,7 +71,7 @@ class Signatures:
             )
         )
         self.signals = [role for role in self.data.columns.by_role() if role in SIGNALS]
-        self.fields = model.context_fields()
+        self.fields = self.scorer.model.context_fields()
         self.categories = {
             name: (
                 field,
@@ -207,7 +207,7 @@ class Signatures:
     def explain(self, x: Tensors) -> Tensors:
         item = self.items.encode(x["item"])
         split = self.scorer.explain(self._request(x), item)
-        names = tf.tile([self.model.part_names()], [tf.shape(item)[0], 1])
+        names = tf.tile([self.scorer.model.part_names()], [tf.shape(item)[0], 1])
         outputs = {"parts": names, "contributions": split["parts"], "known": item > 0}
         if "history_items" in split:
             outputs["history_items"] = self.item_ids.rows(split["history_items"])

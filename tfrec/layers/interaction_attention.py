@@ -12,6 +12,13 @@ def _softmax_over(logits: Any, mask: Any) -> Any:
     return ops.softmax(logits + (mask - 1) * 1e9)
 
 
+def _shifts(matrix: Any, count: int, axis: int) -> Any:
+    """A stack of the matrix moved back by 0, 1, ... places, with zeros after its end."""
+    step = np.eye(2, dtype=np.int32)[axis]
+    padded, shape = tf.pad(matrix, np.outer(step, [0, count - 1])), tf.shape(matrix)
+    return tf.stack([matrix, *(tf.slice(padded, n * step, shape) for n in range(1, count))])
+
+
 @keras.saving.register_keras_serializable(package="tfrec")
 class InteractionAttention(keras.layers.Layer):
     """Summarises a history for each target item (after Bian et al., RecSys 2021).
@@ -77,52 +84,40 @@ class InteractionAttention(keras.layers.Layer):
 
     def encode(self, history: Any, real: Any) -> Any:
         """O, which does not depend on the targets."""
-        heads = ops.matmul(ops.reshape(history, (-1, self.dim)), self.heads_kernel)
-        query, others = tf.split(heads, [self.dim, 2 * self.dim], axis=1)
-        query = query * (self.dim // self.num_heads) ** -0.5
+        events = ops.reshape(history, (-1, self.dim))
+        query, key, value = (ops.matmul(events, x) for x in ops.split(self.heads_kernel, 3, 1))
         attend = self._attend_to_all if self.band is None else self._attend_to_band
-        mixed = ops.matmul(attend(query, others, real), self.output_kernel)
+        mixed = ops.matmul(attend(query, key, value, real), self.output_kernel)
         return history + ops.reshape(mixed, ops.shape(history))
 
-    def _attend_to_all(self, query: Any, others: Any, real: Any) -> Any:
+    def _attend_to_all(self, query: Any, key: Any, value: Any, real: Any) -> Any:
         batch, length = ops.shape(real)
-        shape = (batch, length, self.num_heads, self.dim // self.num_heads)
+        head_dim = self.dim // self.num_heads
         query, key, value = (
-            ops.transpose(ops.reshape(x, shape), (0, 2, 1, 3))
-            for x in (query, *ops.split(others, 2, 1))
+            ops.transpose(ops.reshape(x, (batch, length, self.num_heads, head_dim)), (0, 2, 1, 3))
+            for x in (query * head_dim**-0.5, key, value)
         )
-        weights = _softmax_over(
-            batch_matmul(query, key, transpose_right=True), ops.reshape(real, (batch, 1, 1, length))
-        )
-        return ops.reshape(
-            ops.transpose(batch_matmul(weights, value), (0, 2, 1, 3)), (-1, self.dim)
-        )
+        logits = batch_matmul(query, key, transpose_right=True)
+        weights = _softmax_over(logits, ops.reshape(real, (batch, 1, 1, length)))
+        mixed = ops.transpose(batch_matmul(weights, value), (0, 2, 1, 3))
+        return ops.reshape(mixed, (-1, self.dim))
 
-    def _attend_to_band(self, query: Any, others: Any, real: Any) -> Any:
+    def _attend_to_band(self, query: Any, key: Any, value: Any, real: Any) -> Any:
         """Works on [band, all events, dim] arrays, so the cost is linear in the length."""
-        batch, length = ops.shape(real)
-        events, steps = (
-            ops.arange(batch * length, dtype="int32"),
-            np.arange(self.band or 1, dtype=np.int32)[:, None],
-        )
-        inside = events % length + steps < length
-        neighbours = ops.where(inside, events + steps, events)
-        mask = ops.expand_dims(ops.take(real, neighbours) * ops.cast(inside, "float32"), 2)
-        key, value = ops.split(ops.take(others, neighbours, axis=0), 2, axis=2)
-        # Summing within each head gives every dimension its own head's logit.
-        same_head = np.kron(
-            np.eye(self.num_heads), np.ones((self.dim // self.num_heads,) * 2)
-        ).astype(np.float32)
-        logits = ops.matmul(ops.reshape(key * query, (-1, self.dim)), same_head)
-        weights = ops.exp(ops.reshape(ops.clip(logits, -30, 30), (self.band, -1, self.dim))) * mask
-        return ops.sum(weights * value, 0) / (ops.sum(weights, 0) + 1e-18)
+        band, head_dim = self.band or 1, self.dim // self.num_heads
+        in_head = np.repeat(np.eye(self.num_heads, dtype=np.float32), head_dim, axis=0)
+        products = ops.reshape(_shifts(key, band, axis=0) * query, (-1, self.dim))
+        logits = ops.clip(ops.matmul(products, in_head * head_dim**-0.5), -30, 30)
+        mask = ops.reshape(_shifts(real, band, axis=1), (band, -1, 1))
+        weights = ops.exp(ops.reshape(logits, (band, -1, self.num_heads))) * mask
+        weights = ops.reshape(weights / (ops.sum(weights, 0) + 1e-18), (-1, self.num_heads))
+        by_dimension = ops.reshape(ops.matmul(weights, in_head.T), (band, -1, self.dim))
+        return ops.sum(by_dimension * _shifts(value, band, axis=0), 0)
 
     def pool(self, encoded: Any, targets: Any, visible: Any) -> Any:
-        queries = (
-            ops.matmul(ops.reshape(targets, (-1, targets.shape[2])), self.target_kernel)
-            + self.salience
-        )
-        queries = ops.reshape(queries * self.dim**-0.5, (ops.shape(targets)[0], -1, self.dim))
+        flat = ops.reshape(targets, (-1, targets.shape[2]))
+        queries = (ops.matmul(flat, self.target_kernel) + self.salience) * self.dim**-0.5
+        queries = ops.reshape(queries, (ops.shape(targets)[0], -1, self.dim))
         weights = _softmax_over(batch_matmul(queries, encoded, transpose_right=True), visible)
         return batch_matmul(weights, encoded) * ops.max(visible, 2, keepdims=True)
 

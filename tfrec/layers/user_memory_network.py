@@ -1,11 +1,20 @@
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import ops
 
 
+def _squares(x: Any) -> Any:
+    return ops.sum(ops.square(x), -1)
+
+
 def _unit(x: Any) -> Any:
-    return x * ops.rsqrt(ops.sum(ops.square(x), -1, keepdims=True) + 1e-6)
+    return x * ops.expand_dims(ops.rsqrt(_squares(x) + 1e-6), -1)
+
+
+def _is_real(examples: Any) -> Any:
+    return ops.cast(_squares(examples) > 0, "float32")
 
 
 @keras.saving.register_keras_serializable(package="tfrec")
@@ -78,7 +87,7 @@ class UserMemoryNetwork(keras.layers.Layer):
     def address(self, controller: Any) -> Any:
         """w, of shape (batch, n_slots)."""
         keys = _unit(ops.matmul(controller, self.key_kernel)) * ops.exp(self.log_strength)
-        return ops.softmax(ops.matmul(keys, ops.transpose(_unit(self.addresses))))
+        return ops.softmax(tf.matmul(keys, _unit(self.addresses), transpose_b=True))
 
     def call(
         self, controller: Any, positives: Any = None, negatives: Any = None, training: bool = False
@@ -101,28 +110,25 @@ class UserMemoryNetwork(keras.layers.Layer):
         return read
 
     def _write(self, weights: Any, erase: Any, add: Any) -> None:
-        shares = ops.transpose(weights / ops.maximum(ops.sum(weights, 0), 1.0)) * self.write_rate
-        self.memory.assign(
-            ops.stop_gradient(
-                self.memory * (1 - ops.matmul(shares, erase)) + ops.matmul(shares, add)
-            )
-        )
+        rates = ops.expand_dims(self.write_rate / ops.maximum(ops.sum(weights, 0), 1.0), 1)
+        erased, added = (rates * tf.matmul(weights, x, transpose_a=True) for x in (erase, add))
+        self.memory.assign(ops.stop_gradient(self.memory * (1 - erased) + added))
 
     def triplet_loss(self, written: Any, positives: Any, negatives: Any) -> Any:
         """The mean of relu(margin + cos(nearest negative) - cos(furthest positive))."""
         if positives is None:
             return 0 * ops.sum(written)
 
+        direction = ops.expand_dims(_unit(written), 1)
+
         def hardest(examples: Any, sign: float) -> Any:
-            cosines = sign * ops.sum(_unit(examples) * ops.expand_dims(_unit(written), 1), 2)
+            cosines = ops.sum(examples * direction, 2) * sign * ops.rsqrt(_squares(examples) + 1e-6)
             real = _is_real(examples)
             return ops.max(cosines + 2 * (real - 1), 1) * ops.max(real, 1)
 
-        gap = (
-            self.margin
-            + hardest(positives, -1.0)
-            + (0.0 if negatives is None else hardest(negatives, 1.0))
-        )
+        gap = self.margin + hardest(positives, -1.0)
+        if negatives is not None:
+            gap += hardest(negatives, 1.0)
         return ops.mean(ops.relu(gap) * ops.max(_is_real(positives), 1))
 
     def compute_output_shape(self, controller_shape: tuple) -> tuple:
@@ -131,7 +137,3 @@ class UserMemoryNetwork(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         names = ("n_slots", "slot_dim", "write_rate", "margin", "triplet_weight", "seed")
         return super().get_config() | {name: getattr(self, name) for name in names}
-
-
-def _is_real(examples: Any) -> Any:
-    return ops.cast(ops.any(examples != 0, axis=2), "float32")

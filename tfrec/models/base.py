@@ -72,14 +72,14 @@ class Recommender(Definition):
 
     def evaluate(self, x: Any = None, batch_size: int | None = None, **kwargs: Any) -> Any:
         """Keras's `evaluate`: the loss and the compiled metrics. See also `tfrec.evaluate`."""
-        if not kwargs.get("_use_cached_eval_dataset"):
-            x, steps = fitting.held_out(self, x, batch_size)
-            kwargs.setdefault("steps", steps)
-        return super().evaluate(x, **kwargs)
+        if kwargs.get("_use_cached_eval_dataset"):  # Keras's own call, in `fit`
+            return super().evaluate(x, **kwargs)
+        with fitting.held_out(self, x, batch_size) as (batches, steps):
+            return super().evaluate(batches, **({"steps": steps} | kwargs))
 
     def to_tf_dataset(self, data: Dataset, batch_size: int | None = None) -> tf.data.Dataset:
         """One epoch of the batches that `fit` consumes."""
-        return fitting.batches_of(self, data, batch_size, training=True).as_dataset(self.seed)
+        return fitting.feed_of(self, data, batch_size, training=True).one_epoch()
 
     def predict(
         self, x: pd.DataFrame | Dataset, batch_size: Any = None, verbose: Any = 0
@@ -130,20 +130,25 @@ class Recommender(Definition):
 
     def explain(self, user: Any, item: Any, history: Any = None) -> pd.DataFrame:
         """The parts that add up to the pair's score, largest first: `part`, `contribution`, ..."""
-        split, index = explanations.split_one(self.scorer(), user, item, history)
-        return explanations.largest_first(self.describe_parts(split, index))
+        return explanations.explain(self.scorer(), user, item, history)
 
     def reason(self, user: Any, item: Any, history: Any = None) -> str:
         """One readable line on why the item suits the user."""
-        return explanations.reason(self.explain(user, item, history), self.phrase)
+        return explanations.reason(self.scorer(), user, item, history)
 
     def user_vectors(self, users: Any = None, history: Any = None) -> pd.DataFrame:
         """Vectors by user (by default all). Their products with `item_vectors` are the scores."""
+        self._need_vectors()
         return verbs.user_vectors(self.scorer(), users, history)
 
     def item_vectors(self) -> pd.DataFrame:
         """Vectors by item, for any index that searches by inner product."""
+        self._need_vectors()
         return verbs.item_vectors(self.scorer())
+
+    def _need_vectors(self) -> None:
+        if not self.dot_product:
+            raise ValueError(f"This {type(self).__name__}'s score is no inner product of vectors.")
 
     def extend(self, more_data: Dataset | pd.DataFrame) -> Self:
         """A new model that also knows these events, users and items. Follow it with `fit()`."""
@@ -176,7 +181,6 @@ class Recommender(Definition):
 
     def data_changed(self) -> None:
         self._state.scorer = None
-        self.data.__dict__.pop("pairs", None)
 
     def set_weights(self, weights: list[np.ndarray]) -> None:
         super().set_weights(weights)

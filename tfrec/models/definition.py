@@ -202,9 +202,6 @@ class _State:
         self.arguments = {name: _frozen(value) for name, value in arguments.items()}
         self.scorer: Scorer | None = None
         self.stale = False
-        # What `TwoStage` has derived from its stages.
-        self.stages: Any = None
-        self.joined: Any = None
 
 
 def _frozen(value: Any) -> Any:

@@ -1,20 +1,21 @@
 """`fit` over a `Dataset`: which events to train on, for how long, and on which replica."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrec.data.arrays import marked
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData, Scale
-from tfrec.training.batches import Batch, Batches
 from tfrec.training.callbacks import Anneal, StopOnDivergence
 from tfrec.training.checkpoint import Checkpoint
+from tfrec.training.feed import Feed
 
 if TYPE_CHECKING:
     from tfrec.models.base import Recommender
@@ -32,6 +33,54 @@ def fit(
     checkpoint: Any,
     options: dict[str, Any],
 ) -> keras.callbacks.History:
+    _check_arguments(x, epochs, batch_size, options)
+    updating = bool(model.data.events.trained.any())
+    chosen = np.ones(len(model.data.events), bool)
+    if isinstance(x, Dataset):
+        model.data, chosen = _holding(model.data, x, updating)
+    if updating and epochs is None:
+        chosen = model.rows_to_update(chosen)
+    model.before_fit(updating)
+
+    batches = None
+    if isinstance(x, tf.data.Dataset):
+        steps = max(0, int(x.cardinality())) or options.get("steps_per_epoch") or sum(1 for _ in x)
+    else:
+        batches = model.batches(model.data, chosen, batch_size, training=True)
+        steps = batches.size
+    epochs = epochs or model.default_epochs(steps, updating)
+    seed = [model.seed, int(model.optimizer.iterations.numpy())]
+    own = [
+        Anneal(UPDATE_STEP if updating else 1.0, model.weights_changed),
+        *model.fit_callbacks(batches, updating),
+        StopOnDivergence(),
+    ]
+    options = {"steps_per_epoch": steps, "initial_epoch": 0} | options | {"shuffle": False}
+    if checkpoint is not None:
+        own.append(backups := Checkpoint(checkpoint, _job_name(model, epochs)))
+        options["initial_epoch"] = backups.restore(model) or options["initial_epoch"]
+
+    with ExitStack() as stack:
+        if batches is None:
+            stream = _shared_out(model, x)
+        else:
+            feed = stack.enter_context(closing(Feed(batches, seed)))
+            stream = _endless(model, feed, options["initial_epoch"])
+        if validation_data is not None:
+            size = options.pop("validation_batch_size", None) or batch_size
+            held, n_batches = stack.enter_context(held_out(model, validation_data, size))
+            options = {"validation_data": held, "validation_steps": n_batches} | options
+        stack.enter_context(_training_on(model, chosen))
+        return keras.Model.fit(
+            model, stream, epochs=epochs, callbacks=[*own, *(callbacks or [])], **options
+        )
+
+
+def _check_arguments(
+    x: Any, epochs: int | None, batch_size: int | None, options: dict[str, Any]
+) -> None:
+    if x is not None and not isinstance(x, Dataset | tf.data.Dataset):
+        raise TypeError(f"fit takes a tfrec.Dataset. Received: {type(x).__name__}")
     for name in ("y", "sample_weight", "class_weight", "validation_split"):
         if options.pop(name, None) is not None:
             raise ValueError(
@@ -41,54 +90,21 @@ def fit(
     for name, number in (("epochs", epochs), ("batch_size", batch_size)):
         if number is not None and number < 1:
             raise ValueError(f"{name} must be at least 1. Received: {number}")
-    updating = bool(model.data.events.trained.any())
-    chosen = np.ones(len(model.data.events), bool)
-    if isinstance(x, Dataset):
-        model.data, chosen = _holding(model.data, x, updating)
-    elif x is not None and not isinstance(x, tf.data.Dataset):
-        raise TypeError(f"fit takes a tfrec.Dataset. Received: {type(x).__name__}")
-    if updating and epochs is None:
-        chosen = model.rows_to_update(chosen)
 
-    model.before_fit(updating)
-    if isinstance(x, tf.data.Dataset):
-        steps = int(x.cardinality())
-        steps = steps if steps > 0 else options.get("steps_per_epoch") or sum(1 for _ in x)
-        batches, stream = None, _shared_out(model, x)
-    else:
-        batches = model.batches(model.data, chosen, batch_size, training=True)
-        steps, stream = batches.size, _endless(model, batches, options.get("initial_epoch", 0))
-    if validation_data is not None:
-        size = options.pop("validation_batch_size", None) or batch_size
-        options["validation_data"], n_batches = held_out(model, validation_data, size)
-        options.setdefault("validation_steps", n_batches)
-    options.setdefault("steps_per_epoch", steps)
 
-    own = [
-        Anneal(UPDATE_STEP if updating else 1.0, model.weights_changed),
-        *model.fit_callbacks(batches, updating),
-    ]
-    epochs = model.default_epochs(steps, updating) if epochs is None else epochs
-    own.append(StopOnDivergence())
-    if checkpoint is not None:
-        own.append(Checkpoint(checkpoint, _job_name(model, epochs)))
-    trained, before = model.data.events.trained, model.data.events.trained.copy()
-    trained |= chosen
+@contextmanager
+def _training_on(model: "Recommender", chosen: np.ndarray) -> Iterator[None]:
+    """Marks the events as trained, unless the training fails: the next call then resumes it."""
+    before = model.data
+    model.data = before.with_events(before.events.marked_trained(chosen))
     model.data_changed()
     try:
-        return keras.Model.fit(
-            model,
-            stream,
-            epochs=epochs,
-            callbacks=[*own, *(callbacks or [])],
-            **(options | {"shuffle": False}),
-        )
+        yield
     except BaseException:
-        trained[:] = before  # so that the next call resumes the same schedule
+        model.data = before
         model.data_changed()
         raise
     finally:
-        model._initial_epoch = None
         model.weights_changed()
 
 
@@ -120,26 +136,16 @@ def _holding(data: EncodedData, given: Dataset, updating: bool) -> tuple[Encoded
         # Events that the model was built with but is not given may be a test split.
         return replace(data, events=events, scale=Scale.of(given)), np.ones(len(events), bool)
     merged, rows = data.events.merge(events)
-    chosen = np.zeros(len(merged), bool)
-    chosen[rows] = True
-    return data.with_events(merged), chosen
+    return data.with_events(merged), marked(rows, len(merged))
 
 
-def _endless(model: "Recommender", batches: Batches, initial_epoch: int) -> Any:
+def _endless(model: "Recommender", feed: Feed, first_epoch: int) -> Any:
     """Every epoch's batches in one stream. A worker builds only its own replicas' shares."""
-    seed = [model.seed, int(model.optimizer.iterations.numpy())]
 
     def for_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
-        n_shards = context.num_replicas_in_sync
-        local = n_shards // context.num_input_pipelines
-        shards = range(context.input_pipeline_id * local, (context.input_pipeline_id + 1) * local)
-
-        def generate() -> Iterator[Batch]:
-            # By now a restored checkpoint has told Keras where to resume.
-            for epoch in count(model._initial_epoch or initial_epoch):
-                yield from batches.epoch([*seed, epoch], shards, n_shards)
-
-        return batches.from_generator(generate)
+        first = context.input_pipeline_id * _local_replicas(context)
+        shards = range(first, first + _local_replicas(context))
+        return feed.endless(first_epoch, shards, context.num_replicas_in_sync)
 
     return _distributed(model, for_worker)
 
@@ -151,32 +157,35 @@ def _shared_out(model: "Recommender", dataset: tf.data.Dataset) -> Any:
     )
 
 
-def _distributed(model: "Recommender", for_worker: Any) -> Any:
+def _local_replicas(context: tf.distribute.InputContext) -> int:
+    return context.num_replicas_in_sync // context.num_input_pipelines
+
+
+def _distributed(model: "Recommender", for_worker: Callable) -> Any:
     if model.distribute_strategy.num_replicas_in_sync == 1:
         return for_worker(tf.distribute.InputContext())
     return model.distribute_strategy.distribute_datasets_from_function(for_worker)
 
 
-def held_out(model: "Recommender", data: Any, batch_size: int | None) -> tuple[Any, int | None]:
+@contextmanager
+def held_out(
+    model: "Recommender", data: Any, batch_size: int | None
+) -> Iterator[tuple[Any, int | None]]:
     """Batches that score the data from what the model holds, and how many there are."""
     if isinstance(data, tf.data.Dataset):
-        return data, None
+        yield data, None
+        return
     if not isinstance(data, Dataset):
         raise TypeError(f"Expected a tfrec.Dataset to evaluate on. Received: {type(data).__name__}")
-    batches = batches_of(model, data, batch_size, training=False)
-
-    def for_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
+    with closing(feed_of(model, data, batch_size, training=False)) as feed:
         # Every replica scores every batch, which leaves the means as they are.
-        local = context.num_replicas_in_sync // context.num_input_pipelines
-        return batches.from_generator(lambda: batches.epoch([model.seed], [0] * local)).repeat()
+        yield (
+            _distributed(model, lambda context: feed.repeated(_local_replicas(context))),
+            feed.size,
+        )
 
-    return _distributed(model, for_worker), batches.size
 
-
-def batches_of(
-    model: "Recommender", data: Dataset, batch_size: int | None, training: bool
-) -> Batches:
+def feed_of(model: "Recommender", data: Dataset, batch_size: int | None, training: bool) -> Feed:
     view, rows = model.data.with_test(data)
-    chosen = np.zeros(len(view.events), bool)
-    chosen[rows] = True
-    return model.batches(view, chosen, batch_size, training)
+    chosen = marked(rows, len(view.events))
+    return Feed(model.batches(view, chosen, batch_size, training), [model.seed])

@@ -12,7 +12,8 @@ from tfrec.models.base import Recommender
 from tfrec.models.definition import Source
 from tfrec.ranking.interface import Encoded, Items
 from tfrec.ranking.query import Query
-from tfrec.training.batches import Batches, symbolic_inputs
+from tfrec.training.batches import Batches
+from tfrec.training.inputs import symbolic_inputs
 
 SHRINKAGE = 10  # events of average outcome that each item's mean starts with
 

@@ -1,6 +1,7 @@
 """Retrieve, then rank, as one model."""
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, Self
 
 import keras
@@ -9,7 +10,6 @@ import pandas as pd
 
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
-from tfrec.data.fields import Fields
 from tfrec.models.base import Recommender
 from tfrec.models.definition import require
 from tfrec.models.saving import FORMAT_VERSION, check_format
@@ -34,6 +34,8 @@ class TwoStage(Recommender):
         >>> model.fit()
     """
 
+    dot_product = False
+
     def __init__(self, retriever: Recommender, ranker: Recommender, candidates: int = 200) -> None:
         require(candidates, "candidates", candidates >= 1, "at least 1")
         if not retriever.dot_product:
@@ -56,40 +58,17 @@ class TwoStage(Recommender):
             retriever.name, ranker.name = stages  # layers of one graph need distinct names
         super().__init__(inputs=inputs, outputs=outputs, name="two_stage")
         self.retriever, self.ranker, self.candidates = retriever, ranker, candidates
-        self.predicts, self.dot_product, self.knows_similarity = (
-            ranker.predicts,
-            False,
-            retriever.knows_similarity,
-        )
+        self.predicts, self.knows_similarity = ranker.predicts, retriever.knows_similarity
         self._state.arguments = {"candidates": candidates}
-        self._state.stages = (None, None)
+        # A stage may be fitted on its own, which replaces its data and its scorer.
+        self._data_of = lru_cache(1)(_joined)
+        self._scorer_of = lru_cache(1)(TwoStageScorer)
         if hasattr(ranker, "data"):
-            self._joined_data()
+            self._data_of(retriever.data, ranker.data)  # refuses stages that don't fit together
 
     @property
     def data(self) -> EncodedData:  # type: ignore[override]
-        return self._joined_data()
-
-    def _joined_data(self) -> EncodedData:
-        """The ranker's data, with the users and the columns that only the retriever has."""
-        first, second = self.retriever.data, self.ranker.data
-        if (
-            self._state.joined is None
-            or self._state.joined[0] is not first
-            or self._state.joined[1] is not second
-        ):
-            ids = first.items.vocabulary.ids
-            if len(unknown := ids[second.items.vocabulary.encode(ids) == 0]):
-                raise ValueError(
-                    f"The ranker does not know {len(unknown):,} of the retriever's items, such as "
-                    f"{unknown.tolist()[0]!r}. Give both the same items table."
-                )
-            users = second.users.grow(
-                pd.DataFrame({second.columns.user: first.users.vocabulary.ids}), None
-            )
-            columns = replace(first.columns, **second.columns.by_role())
-            self._state.joined = (first, second, replace(second, users=users, columns=columns))
-        return self._state.joined[2]
+        return self._data_of(self.retriever.data, self.ranker.data)
 
     def fit(self, x: Any = None, **kwargs: Any) -> keras.callbacks.History:
         """Fits each stage in turn, with the same arguments, and returns the ranker's history."""
@@ -119,18 +98,12 @@ class TwoStage(Recommender):
         return type(self)(self.retriever.forget(users), self.ranker.forget(users), self.candidates)
 
     def make_scorer(self, **options: Any) -> Scorer:
-        stages = (stage.make_scorer(**options) for stage in (self.retriever, self.ranker))
-        return TwoStageScorer(self, next(stages), next(stages), self.candidates)
+        stages = self.retriever.make_scorer(**options), self.ranker.make_scorer(**options)
+        return TwoStageScorer(self.data, *stages, self.candidates)
 
     def scorer(self) -> Scorer:
-        stages = (self.retriever.scorer(), self.ranker.scorer())
-        if stages != self._state.stages:
-            self._state.stages, self._state.scorer = (
-                stages,
-                TwoStageScorer(self, *stages, self.candidates),
-            )
-        assert self._state.scorer is not None
-        return self._state.scorer
+        stages = self.retriever.scorer(), self.ranker.scorer()
+        return self._scorer_of(self.data, *stages, self.candidates)
 
     def weights_changed(self) -> None:
         self.retriever.weights_changed()
@@ -139,30 +112,6 @@ class TwoStage(Recommender):
     def build_optimizer(self) -> None:
         self.retriever.build_optimizer()
         self.ranker.build_optimizer()
-
-    def context_fields(self) -> Fields:
-        return self.ranker.context_fields()
-
-    def user_tables(self, users: np.ndarray, features: Any) -> dict[str, np.ndarray]:
-        return self.ranker.user_tables(users * (users < len(self.ranker.data.users)), features)
-
-    def score_items(self, *args: Any) -> Any:
-        return self.ranker.score_items(*args)
-
-    def predict_items(self, *args: Any) -> Any:
-        return self.ranker.predict_items(*args)
-
-    def split_score(self, *args: Any) -> Any:
-        return self.ranker.split_score(*args)
-
-    def part_names(self) -> list[str]:
-        return self.ranker.part_names()
-
-    def describe_parts(self, split: dict[str, np.ndarray], item: int) -> pd.DataFrame:
-        return self.ranker.describe_parts(split, item)
-
-    def phrase(self, parts: pd.DataFrame) -> str:
-        return self.ranker.phrase(parts)
 
     def get_config(self) -> dict[str, Any]:
         stages = {
@@ -184,3 +133,16 @@ class TwoStage(Recommender):
 
     def load_assets(self, dir_path: str) -> None:
         """Each stage loads its own data."""
+
+
+def _joined(retriever: EncodedData, ranker: EncodedData) -> EncodedData:
+    """The ranker's data, with the users and the columns that only the retriever has."""
+    ids = retriever.items.vocabulary.ids
+    if len(unknown := ids[ranker.items.vocabulary.encode(ids) == 0]):
+        raise ValueError(
+            f"The ranker does not know {len(unknown):,} of the retriever's items, such as "
+            f"{unknown.tolist()[0]!r}. Give both the same items table."
+        )
+    others = pd.DataFrame({ranker.columns.user: retriever.users.vocabulary.ids})
+    columns = replace(retriever.columns, **ranker.columns.by_role())
+    return replace(ranker, users=ranker.users.grow(others, None), columns=columns)

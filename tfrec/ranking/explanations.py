@@ -13,10 +13,7 @@ BASELINE = "baseline"
 HISTORY = "history"
 
 
-def split_one(
-    scorer: Scorer, user: Any, item: Any, history: Any
-) -> tuple[dict[str, np.ndarray], int]:
-    """The model's `split_score` for one pair, and the item's index."""
+def explain(scorer: Scorer, user: Any, item: Any, history: Any) -> pd.DataFrame:
     asked = Asked(scorer, user, history)
     index = scorer.data.items.vocabulary.encode(item)
     if len(asked) != 1 or len(index) != 1:
@@ -26,7 +23,8 @@ def split_one(
     if index[0] == 0:
         raise ValueError(f"The model does not know the item {item!r}.")
     split = scorer.run("explain", asked.request(np.arange(1)), index)
-    return {name: values[0] for name, values in split.items()}, int(index[0])
+    split = {name: values[0] for name, values in split.items()}
+    return largest_first(scorer.model.describe_parts(split, int(index[0])))
 
 
 def parts_frame(split: dict[str, np.ndarray], names: list[str], items: Vocabulary) -> pd.DataFrame:
@@ -34,13 +32,8 @@ def parts_frame(split: dict[str, np.ndarray], names: list[str], items: Vocabular
     history = {}
     if "history_items" in split:
         used = split["history_items"] > 0
-        history = dict(
-            zip(
-                items.decode(split["history_items"][used]),
-                split["history_parts"][used],
-                strict=True,
-            )
-        )
+        ids = items.decode(split["history_items"][used])
+        history = dict(zip(ids, split["history_parts"][used], strict=True))
     return rows_frame(dict(zip(names, split["parts"], strict=True)), history)
 
 
@@ -56,9 +49,10 @@ def largest_first(frame: pd.DataFrame) -> pd.DataFrame:
     return ordered[["part", "contribution", *frame.columns.drop(["part", "contribution"])]]
 
 
-def reason(explanation: pd.DataFrame, phrase: Any) -> str:
+def reason(scorer: Scorer, user: Any, item: Any, history: Any) -> str:
     """One line on the largest personal part of an explanation."""
+    explanation = explain(scorer, user, item, history)
     personal = explanation[(explanation["part"] != BASELINE) & (explanation["contribution"] > 0)]
     if personal.empty:
         return "A good choice for most people."
-    return " ".join(phrase(personal).split())
+    return " ".join(scorer.model.phrase(personal).split())

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 from scipy import sparse
 
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
+from tfrec.data.fields import Fields
 from tfrec.ranking.query import Query
 from tfrec.ranking.tables import Table
 
@@ -21,6 +23,8 @@ class Scoring(Protocol):
 
     data: EncodedData
     dot_product: bool
+
+    def context_fields(self) -> Fields: ...
 
     def item_tables(self) -> dict[str, np.ndarray]: ...
 
@@ -39,3 +43,9 @@ class Scoring(Protocol):
     def split_score(
         self, encoded: Encoded, items: Items, item: tf.Tensor
     ) -> dict[str, tf.Tensor]: ...
+
+    def part_names(self) -> list[str]: ...
+
+    def describe_parts(self, split: dict[str, np.ndarray], item: int) -> pd.DataFrame: ...
+
+    def phrase(self, parts: pd.DataFrame) -> str: ...

@@ -146,9 +146,7 @@ class Asked:
             None
             if self.context is None
             else context_inputs(self.scorer.data.context, self.context[rows]),
-            None
-            if self.features is None
-            else self.scorer.model.user_tables(users, self.features[rows]),
+            None if self.features is None else self.scorer.user_rows(users, self.features[rows]),
         )
 
     def answers(

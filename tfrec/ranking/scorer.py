@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from scipy import sparse
 
 from tfrec.data.events import is_seen
 from tfrec.ranking.interface import Encoded, Scoring
@@ -59,6 +60,10 @@ class Scorer:
     def history_lengths(self, users: np.ndarray) -> np.ndarray:
         assert self._stored is not None
         return self._stored.lengths[users]
+
+    def user_rows(self, users: np.ndarray, features: sparse.csr_array) -> dict[str, np.ndarray]:
+        """Rows of the user tables for these users, with other features than the stored ones."""
+        return self.model.user_tables(users, features)
 
     def refresh(self) -> None:
         """Reads the model's weights again, and keeps the traced functions."""

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from scipy import sparse
 
+from tfrec.data.encoded import EncodedData
 from tfrec.ranking.interface import Encoded
 from tfrec.ranking.query import Request
 from tfrec.ranking.scorer import Ranked, Scorer
@@ -16,13 +18,11 @@ class TwoStageScorer(Scorer):
 
     scans_catalogue = True
 
-    def __init__(self, model: Any, retriever: Scorer, ranker: Scorer, n_candidates: int) -> None:
-        self.model, self.data, self.width, self.items = (
-            model,
-            model.data,
-            ranker.width,
-            ranker.items,
-        )
+    def __init__(
+        self, data: EncodedData, retriever: Scorer, ranker: Scorer, n_candidates: int
+    ) -> None:
+        self.data = data
+        self.model, self.width, self.items = ranker.model, ranker.width, ranker.items
         self.retriever, self.ranker, self.n_candidates = retriever, ranker, n_candidates
         self._functions = {}
 
@@ -36,11 +36,15 @@ class TwoStageScorer(Scorer):
         self._to_retriever = Table(indices(self.data.items, retriever.data.items, self.width))
         self._to_ranker = Table(indices(retriever.data.items, self.data.items, retriever.width))
 
+    def _ranker_users(self, users: np.ndarray) -> np.ndarray:
+        return users * (users < len(self.ranker.data.users))
+
     def history_lengths(self, users: np.ndarray) -> np.ndarray:
-        own = self.ranker.history_lengths(users * (users < len(self.ranker.data.users)))
-        return (
-            own + self.retriever.history_lengths(self._retriever_users[users]) + self.n_candidates
-        )
+        first = self.retriever.history_lengths(self._retriever_users[users])
+        return first + self.ranker.history_lengths(self._ranker_users(users)) + self.n_candidates
+
+    def user_rows(self, users: np.ndarray, features: sparse.csr_array) -> dict[str, np.ndarray]:
+        return self.ranker.user_rows(self._ranker_users(users), features)
 
     def _for_retriever(self, request: Request) -> Request:
         history = request.history and request.history | {

@@ -155,7 +155,6 @@ def encoded_rows(asked: Asked, name: str) -> pd.DataFrame:
 
 
 def user_vectors(scorer: Scorer, users: Any, history: Any) -> pd.DataFrame:
-    _need_vectors(scorer)
     everyone = scorer.data.users.vocabulary.ids
     return encoded_rows(
         Asked(scorer, everyone.sort_values() if users is None else users, history), "vector"
@@ -163,12 +162,4 @@ def user_vectors(scorer: Scorer, users: Any, history: Any) -> pd.DataFrame:
 
 
 def item_vectors(scorer: Scorer) -> pd.DataFrame:
-    _need_vectors(scorer)
     return scorer.data.items.vocabulary.frame(scorer.items["vector"].values().numpy())
-
-
-def _need_vectors(scorer: Scorer) -> None:
-    if not scorer.model.dot_product:
-        raise ValueError(
-            f"This {type(scorer.model).__name__}'s score is no inner product of vectors."
-        )

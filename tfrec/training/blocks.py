@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from tfrec.data.arrays import cut_runs, group_offsets, ranges
+from tfrec.data.arrays import cut_runs, distinct, group_offsets, ranges
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
-from tfrec.training.batches import distinct
 
 WHOLE_CATALOGUE = 2_048  # a block holds every item if there are no more than this
 EXTRA_ITEMS = 256  # else it holds its users' items, and about this many drawn at random

@@ -47,4 +47,4 @@ class Anneal(keras.callbacks.Callback):
         if isinstance(self.model.optimizer, RowAdam):
             steps = self.params["steps"]
             done = (self.epoch * steps + batch) / (self.params["epochs"] * steps)
-            self.model.optimizer.annealing.assign(self.peak * min(1.0, 2 * (1 - done)))
+            self.model.optimizer.annealing.value.assign(self.peak * min(1.0, 2 * (1 - done)))

@@ -30,10 +30,12 @@ class Checkpoint(keras.callbacks.Callback):
             self.model.distribute_strategy, "cluster_resolver", None
         )
 
-    def on_train_begin(self, logs: Any = None) -> None:
-        if backups := self._backups():
-            self.model.load_weights(backups[max(backups)])
-            self.model._initial_epoch = max(backups)
+    def restore(self, model: keras.Model) -> int:
+        """Loads the latest backup, if there is one, and returns how many epochs it holds."""
+        backups = self._backups()
+        if backups:
+            model.load_weights(backups[max(backups)])
+        return max(backups, default=0)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         # Reading a variable can take every worker, so the others save too, to nowhere.

@@ -11,7 +11,11 @@ def sum_repeats(gradient: Any) -> Any:
     if not isinstance(gradient, tf.IndexedSlices):
         return gradient
     rows, place = tf.unique(gradient.indices)
-    values = tf.math.unsorted_segment_sum(gradient.values, place, tf.shape(rows)[0])
+    values = tf.cond(
+        tf.size(rows) < tf.size(place),
+        lambda: tf.math.unsorted_segment_sum(gradient.values, place, tf.size(rows)),
+        lambda: gradient.values,
+    )
     return tf.IndexedSlices(values, rows, gradient.dense_shape)
 
 
@@ -95,7 +99,9 @@ class RowAdam(keras.optimizers.Optimizer):
         move = values * tf.math.rsqrt(square + self.epsilon**2) * length
         steps.scatter_update(tf.IndexedSlices(step, rows))
         squares.scatter_update(tf.IndexedSlices(square, rows))
-        table.scatter_sub(tf.IndexedSlices(move, rows))
+        table.scatter_update(tf.IndexedSlices(tf.gather(table, rows) - move, rows))
+        # After a scatter, TensorFlow copies the whole table each time that a layer reads it.
+        tf.raw_ops.DisableCopyOnRead(resource=table.handle)
 
     def get_config(self) -> dict[str, Any]:
         names = ("beta_1", "beta_2", "head_start", "epsilon")

@@ -9,8 +9,9 @@ from tfrec.data.encoded import EncodedData
 from tfrec.data.entities import Entities
 from tfrec.data.fields import scale_columns
 from tfrec.models.afm.drift import drift_of
-from tfrec.training.batches import Batch, bag_inputs
+from tfrec.training.batches import Batch
 from tfrec.training.blocks import Block, Blocks
+from tfrec.training.inputs import bag_inputs
 
 DISLIKED_TARGET = 0.5  # a low rating still shows what the user would pick
 PRIOR_WEIGHT = 0.65  # of the KL term
@@ -109,7 +110,7 @@ class AFMBatches:
         used = self.blocks.is_target[block.pairs] & ~np.isnan(self.ratings[block.pairs])
         pairs = block.pairs[used]
         inputs["seen"] = block.matrix(self.is_history[block.pairs])
-        inputs["pairs"] = np.column_stack([block.row[used], block.column[used]])
+        inputs["rater"], inputs["rated"] = block.row[used], block.column[used]
         if self.drift is not None:
             inputs["drift"] = self.drift[pairs]
         targets["rating"], targets["rating_weight"] = self.ratings[pairs], self.confidence[pairs]

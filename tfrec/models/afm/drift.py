@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 
+from tfrec.data.arrays import moments, ranges, sort_order
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
 
 SPANS = (0.5, 30, 180, 1_800, 43_200, 2_592_000)  # seconds to either side
 N_FEATURES = 2 * len(SPANS)
+CHUNK = 50_000  # rows at a time, so that the searches stay in the cache
 
 
 class Drift:
@@ -15,48 +17,62 @@ class Drift:
 
     For each span: how much higher they were than the user's others, given the items, and how much
     better the items were.
+
+    Args:
+        pairs: Events by user and time.
+        known: Which of them to use, if they have a rating.
+        n_items: The number of item indices.
     """
 
-    def __init__(self, rated: Events, n_items: int) -> None:
-        ratings, items = rated.columns["rating"].astype(np.float64), rated.item
-        deviations = (ratings - ratings.mean()) / (ratings.std() or 1) if len(rated) else ratings
-        totals, counts = (np.bincount(items, x, n_items)[items] for x in (deviations, None))
-        quality = (totals - deviations) / (counts + 5)
-        self._values = np.column_stack([np.ones(len(rated)), deviations - quality, quality])
-        self._sums = np.vstack([np.zeros(3), np.cumsum(self._values, axis=0)])
-        # Complex numbers sort by their real part and then their imaginary part.
-        self._keys = rated.user + 1j * rated.columns["time"]
+    def __init__(self, pairs: Events, known: np.ndarray | bool, n_items: int) -> None:
+        self.pairs = pairs
+        self.known = known & ~np.isnan(pairs.columns["rating"])
+        ratings = pairs.columns["rating"][self.known].astype(np.float64)
+        self.mean, self.std = (ratings.mean(), ratings.std() or 1) if len(ratings) else (0, 1)
+        items = pairs.item[self.known]
+        self.totals = np.bincount(items, (ratings - self.mean) / self.std, n_items)
+        self.counts = np.bincount(items, minlength=n_items)
 
-    def at(self, users: np.ndarray, times: np.ndarray, own: np.ndarray | None = None) -> np.ndarray:
-        """The features. `own` gives each row's position among the rated events, to leave it out."""
+    def at(self, users: np.ndarray, times: np.ndarray, are_pairs: bool = False) -> np.ndarray:
+        """The features. If the rows are the pairs themselves, each leaves its own rating out."""
+        features = np.empty((len(users), N_FEATURES), np.float32)
+        for rows in np.split(sort_order(users), range(CHUNK, len(users), CHUNK)):
+            own = self._values(rows) if are_pairs else 0.0
+            features[rows] = self._features(users[rows], times[rows], own)
+        return features
+
+    def _values(self, rows: np.ndarray) -> np.ndarray:
+        """For each of these pairs, (1, its surprise, its item's quality), or zeros if unknown."""
+        items = self.pairs.item[rows]
+        deviations = (self.pairs.columns["rating"][rows].astype(np.float64) - self.mean) / self.std
+        quality = (self.totals[items] - deviations) / (self.counts[items] + 5)
+        values = np.stack([np.ones(len(rows)), deviations - quality, quality])
+        return np.where(self.known[rows], values, 0)
+
+    def _features(
+        self, users: np.ndarray, times: np.ndarray, own: np.ndarray | float
+    ) -> np.ndarray:
+        asked = np.unique(users)
+        starts, ends = (np.searchsorted(self.pairs.user, asked, side) for side in ("left", "right"))
+        theirs = ranges(starts, ends - starts)
+        keys = moments(self.pairs.user[theirs], self.pairs.columns["time"][theirs])
+        running = np.pad(np.cumsum(self._values(theirs), axis=1), [(0, 0), (1, 0)])
 
         def sums(span: float) -> np.ndarray:
-            first, last = (
-                np.searchsorted(self._keys, users + 1j * (times + x)) for x in (-span, span)
-            )
-            return self._sums[last] - self._sums[first] - (0 if own is None else self._values[own])
+            first, last = (np.searchsorted(keys, moments(users, times + x)) for x in (-span, span))
+            return running.take(last, 1) - running.take(first, 1) - own
 
         everything = sums(1e15)
-        usual = everything[:, 1:] / np.maximum(everything[:, :1], 1)
-        features = [(x[:, 1:] - x[:, :1] * usual) / (x[:, :1] + 4) for x in map(sums, SPANS)]
-        return np.hstack(features).astype(np.float32)
+        usual = everything[1:] / np.maximum(everything[0], 1)
+        return np.vstack([(x[1:] - x[0] * usual) / (x[0] + 4) for x in map(sums, SPANS)]).T
 
 
 def drift_of(pairs: Events, known: np.ndarray, n_items: int) -> np.ndarray:
     """The features of each pair from the `known` rated pairs, its own rating left out."""
-    known = known & ~np.isnan(pairs.columns["rating"])
-    drift, times = Drift(pairs.take(known), n_items), pairs.columns["time"]
-    features = np.zeros((len(pairs), N_FEATURES), np.float32)
-    features[known] = drift.at(pairs.user[known], times[known], np.arange(known.sum()))
-    features[~known] = drift.at(pairs.user[~known], times[~known])
-    return features
+    return Drift(pairs, known, n_items).at(pairs.user, pairs.columns["time"], are_pairs=True)
 
 
 def at_rows(data: EncodedData, rows: pd.DataFrame) -> np.ndarray:
     """The features of rows with a user and a time, from the ratings that the model holds."""
-    asked, pairs = (
-        data.encode(rows[[data.columns.user, data.columns.item, data.columns.time]]),
-        data.pairs,
-    )
-    drift = Drift(pairs.take(~np.isnan(pairs.columns["rating"])), len(data.items))
-    return drift.at(asked.user, asked.columns["time"])
+    asked = data.encode(rows[[data.columns.user, data.columns.item, data.columns.time]])
+    return Drift(data.pairs, True, len(data.items)).at(asked.user, asked.columns["time"])

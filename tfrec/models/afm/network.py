@@ -11,7 +11,7 @@ from tfrec.data.schema import Schema
 from tfrec.layers import GatedAttentionUnit, Lookup
 from tfrec.models.afm import audience, drift, evidence
 from tfrec.models.afm.towers import Cells, ChoiceTower, RatingTower, Reliance
-from tfrec.training.batches import symbolic_inputs
+from tfrec.training.inputs import bag_shapes, symbolic_inputs
 
 DIMS = {"choice": 40, "rating": 16}
 GATE_PENALTY = 3e-4
@@ -49,15 +49,14 @@ class Network:
         shapes: dict[str, Any] = {"user": "int32", "item": "int32", "item_prior": ()}
         for side, table in (("item", self.schema.items), ("user", self.schema.users)):
             if table.names:
-                shapes |= {f"{side}_values": "int32", f"{side}_value_fields": "int32"}
-                shapes |= {f"{side}_value_prior": (), f"{side}_bags": "sparse"}
+                shapes |= bag_shapes(side)
         if self.choice:
             shapes |= {"shown": (None,), "shown_liking": (None,)}
         if self.evidence:
             shapes["sketches"] = ((self.n_slots - 1) * SKETCH_SIZE,)
         if self.rating:
             shapes |= {"user_prior": (), "shared_prior": (), "seen": (None,)}
-            shapes |= {"pairs": ("int32", 2)}
+            shapes |= {"rater": "int32", "rated": "int32"}
         else:
             del shapes["user"]
         return symbolic_inputs(shapes | ({"drift": (drift.N_FEATURES,)} if self.drift else {}))
@@ -85,11 +84,10 @@ class Network:
         if self.choice:
             outputs["choice"] = scores["choice"]
         if self.rating:
-            raters = ops.take(
-                ops.stack([ops.exp(log_scale), bias, log_precision], 1), x["pairs"][:, 0], axis=0
+            scale, bias, outputs["log_precision"] = (
+                ops.take(values, x["rater"]) for values in (ops.exp(log_scale), bias, log_precision)
             )
-            outputs["rating"] = Cells()(scores["rating"], x["pairs"]) * raters[:, 0] + raters[:, 1]
-            outputs["log_precision"] = raters[:, 2]
+            outputs["rating"] = Cells()(scores["rating"], x["rater"], x["rated"]) * scale + bias
             if self.drift:
                 outputs["rating"] += self.drift(x["drift"])[:, 0]
         return outputs

@@ -13,7 +13,7 @@ from tfrec.models.afm.batches import bags
 from tfrec.models.afm.network import Network
 from tfrec.ranking.interface import Encoded, Items
 from tfrec.ranking.query import Pairs, Query
-from tfrec.training.batches import as_inputs
+from tfrec.training.inputs import as_inputs
 
 RATING_IN_LISTS = 0.6  # what a standard deviation of predicted rating adds to a choice's log-odds
 

@@ -20,6 +20,7 @@ from tfrec.layers import (
 )
 from tfrec.layers.products import pool
 from tfrec.models.afm.audience import RANK
+from tfrec.training.inputs import embed_bags
 
 Inputs = dict[str, Any]
 
@@ -47,10 +48,7 @@ class Tower:
 
     def features(self, x: Inputs, side: str) -> Any:
         """The sum of the embeddings in each bag of one side's features."""
-        vectors = self.values[side](
-            x[f"{side}_values"], x.get(f"{side}_value_prior"), x[f"{side}_value_fields"]
-        )
-        return self.bag_sum(x[f"{side}_bags"], vectors)
+        return embed_bags(self.values[side], self.bag_sum, x, side)
 
     def slots(self, x: Inputs, id_slot: Any) -> tuple[Any, Any]:
         """The items' slots, [items, 1 + fields, dim], and their biases, [items]."""
@@ -93,7 +91,9 @@ class RatingTower(Tower):
         rows = own_rows + self.user_projection(
             ops.concatenate([taste, activity, ops.ones_like(count)], 1), prior
         )
-        return rows[:, : self.dim], rows[:, -3], rows[:, -2] / 2, rows[:, -1]
+        user, extras = ops.split(rows, [self.dim], axis=1)
+        bias, log_scale, log_precision = ops.unstack(extras, axis=1)
+        return user, bias, log_scale / 2, log_precision
 
 
 class ChoiceTower(Tower):
@@ -137,8 +137,9 @@ class Projection(VariationalEmbedding):
 class Cells(keras.layers.Layer):
     """The entries of a matrix at some (row, column) pairs."""
 
-    def call(self, matrix: Any, cells: Any) -> Any:
-        return tf.gather_nd(matrix, cells)  # its gradient is several times quicker than `take`'s
+    def call(self, matrix: Any, rows: Any, columns: Any) -> Any:
+        # Its gradient is several times quicker than `take`'s.
+        return tf.gather_nd(matrix, tf.stack([rows, columns], 1))
 
 
 class Reliance(keras.layers.Layer):

@@ -5,8 +5,9 @@ import numpy as np
 from tfrec.data.arrays import group_offsets, pad_rows
 from tfrec.data.encoded import EncodedData
 from tfrec.ranking.query import WINDOW
-from tfrec.training.batches import Batch, Batches, compact
+from tfrec.training.batches import Batch, Batches
 from tfrec.training.blocks import Blocks
+from tfrec.training.inputs import compact
 
 BATCH_ITEMS = 256
 FEWEST_STEPS = 20  # in an epoch, so that a small catalogue is gone over several times

@@ -18,7 +18,8 @@ from tfrec.models.definition import EVERY_KIND, Source, require
 from tfrec.ranking.interface import Encoded, Items
 from tfrec.ranking.query import Query
 from tfrec.training import least_squares
-from tfrec.training.batches import Batches, as_inputs, symbolic_inputs
+from tfrec.training.batches import Batches
+from tfrec.training.inputs import as_inputs, symbolic_inputs
 
 TEMPERATURE = 0.11  # of the contrast between a document's two halves
 POPULARITY = 0.15  # of a lone history item's own score, for each unit of log popularity

@@ -5,42 +5,20 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tfrec.data.arrays import cut_runs, group_offsets, ranges
+from tfrec.data.arrays import cut_runs, distinct, group_offsets, ranges
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
-from tfrec.data.histories import Stream, earlier_totals, streams
-from tfrec.training.batches import Batch, Batches, bag_inputs, distinct
+from tfrec.data.histories import Stream, streams
+from tfrec.models.dumn.network import Network
+from tfrec.training.batches import Batch, Batches
+from tfrec.training.inputs import bag_inputs
 
 BATCH_ROWS = 512
+RUN_LENGTH = 40  # impressions that share a copy of the histories
 MOST_STEPS = 4_000  # in an epoch; a larger log gets larger batches
 # In training this share is shown as unknown, which is how the model learns to serve newcomers.
 HIDDEN_USERS, HIDDEN_CONTEXT = 0.8, 0.02
 PRIOR_WEIGHT = 0.5  # of the KL term
-N_RECORD = 3
-
-
-def record(shown: np.ndarray, clicked: np.ndarray, opinion: np.ndarray, rate: float) -> np.ndarray:
-    """What an item's past impressions say of it. All zeros where there are none."""
-    odds = np.log(
-        (clicked + 8 * rate) / (np.maximum(shown - clicked, 0) + 8 * (1 - rate)) * (1 - rate) / rate
-    )
-    return np.column_stack([odds, 3 * opinion / (shown + 8), np.log1p(shown) / 4]).astype(
-        np.float32
-    )
-
-
-def item_records(events: Events, n_items: int, running: bool) -> np.ndarray:
-    """Each item's record. If `running`, each event's, from its item's strictly earlier events."""
-
-    def totals(role: str) -> Any:
-        if role not in events.columns:
-            return 0
-        if running:
-            return earlier_totals(events.item, events.columns["time"], events.columns[role])
-        return np.bincount(events.item, ~np.isnan(events.columns[role]), n_items)
-
-    rate = (np.count_nonzero(~np.isnan(events.columns["click"])) + 1) / (len(events) + 2)
-    return record(totals("time"), totals("click"), totals("like") - totals("dislike"), rate)
 
 
 class Impressions:
@@ -50,7 +28,7 @@ class Impressions:
         data: Holds the log.
         rows: The impressions to score, which may be in the log. Their times decide what they see.
         records: The record of each row's item.
-        shape: The model's (kinds of feedback, events kept of each, longest run, known users).
+        network: Says which kinds of feedback to give, and how much of each.
         training: Whether to hide ids at random and to weigh the embeddings' priors.
     """
 
@@ -59,12 +37,14 @@ class Impressions:
         data: EncodedData,
         rows: Events,
         records: np.ndarray,
-        shape: tuple[list[str], int, int, int],
+        network: Network,
         training: bool,
     ) -> None:
         self.data, self.training = data, training
-        self.kinds, self.kept, self.longest, self.n_users = shape
-        self.order = rows.in_order()
+        self.kinds, self.kept = network.kinds, network.kept
+        self.n_users = network.ids["user"].input_dim
+        longest = RUN_LENGTH if network.banded else 1
+        self.order = rows.order
         self.rows, self.records = rows.take(self.order), records[self.order]
         self.weights = data.confidence(self.rows)
         self.streams = streams(data.events, len(data.users))
@@ -76,9 +56,9 @@ class Impressions:
         self.sketches = data.items.fields.sketch(data.items.features)
 
         # A run's rows must be near one another in the history too, or its copy would be long.
-        era = sum(self.counts.values()) // (2 * self.longest)
+        era = sum(self.counts.values()) // (2 * longest)
         group = np.cumsum((np.diff(users, prepend=-1) != 0) | (np.diff(era, prepend=-1) != 0)) - 1
-        _, self.starts, self.lengths = cut_runs(group_offsets(group, 0), self.longest)
+        _, self.starts, self.lengths = cut_runs(group_offsets(group, 0), longest)
         self._totals = {
             "item": np.bincount(self.rows.item, minlength=len(data.items)),
             "user": np.bincount(users, minlength=len(data.users)),
@@ -117,10 +97,12 @@ class Impressions:
         return Batches(n_batches, plan, self)
 
     def rows_of(self, runs: np.ndarray) -> np.ndarray:
-        return ranges(self.starts[runs], self.lengths[runs])
+        """Where the runs' impressions are among the rows that were given."""
+        return self.order[ranges(self.starts[runs], self.lengths[runs])]
 
     def __call__(self, runs: np.ndarray, rng: np.random.Generator) -> Batch:
-        starts, lengths, rows = self.starts[runs], self.lengths[runs], self.rows_of(runs)
+        starts, lengths = self.starts[runs], self.lengths[runs]
+        rows = ranges(starts, lengths)
         grid = starts[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
         users, events = self.rows.user[starts], self.data.events
         x: dict[str, Any] = {
@@ -186,12 +168,10 @@ class Impressions:
     def _add_items(self, x: dict, rows: np.ndarray) -> None:
         """Lists each item once, and replaces the batch's items by their places in that list."""
         names = ["target", *(f"{kind}_item" for kind in self.kinds)]
-        items, place = distinct(
-            np.concatenate([[0], *(x[name].ravel() for name in names)]), len(self.data.items)
-        )
-        for name, part in zip(
-            names, np.split(place[1:], np.cumsum([x[name].size for name in names])), strict=False
-        ):
+        listed = np.concatenate([[0], *(x[name].ravel() for name in names)])
+        items, places = distinct(listed, len(self.data.items))
+        ends = np.cumsum([x[name].size for name in names])
+        for name, part in zip(names, np.split(places[1:], ends[:-1]), strict=True):
             x[name] = part.reshape(x[name].shape)
         uses = np.bincount(x["target"].ravel()[x["cell"]], minlength=len(items))
         x |= {

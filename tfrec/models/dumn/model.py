@@ -9,27 +9,27 @@ import keras
 import numpy as np
 import pandas as pd
 import tensorflow as tf
-from keras import ops
 from scipy import sparse, special
 
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
 from tfrec.data.features import Text
-from tfrec.data.fields import SKETCH_SIZE
-from tfrec.data.histories import KINDS, streams
+from tfrec.data.histories import KINDS
 from tfrec.layers import Lookup
 from tfrec.models.base import Recommender
 from tfrec.models.definition import EVERY_KIND, Source, require
-from tfrec.models.dumn import serving
-from tfrec.models.dumn.batches import N_RECORD, Impressions, item_records
-from tfrec.models.dumn.network import Examples, Network
+from tfrec.models.dumn import explanations, graph, serving
+from tfrec.models.dumn.batches import Impressions
+from tfrec.models.dumn.network import Network
+from tfrec.models.dumn.records import N_RECORD, item_records, running_records
 from tfrec.progress import progress
 from tfrec.ranking.interface import Encoded, Items
 from tfrec.ranking.query import Query
-from tfrec.training.batches import Batches, as_inputs, bag_inputs, symbolic_inputs
+from tfrec.training.batches import Batches
+from tfrec.training.inputs import as_inputs, bag_inputs
 
-RUN_LENGTH = 40  # impressions that share a copy of the histories
+PREDICTED_ROWS = 4_096  # in a batch
 REPLAY = 1.0  # old rows that an update goes over for each new one
 
 
@@ -105,74 +105,12 @@ class DUMN(Recommender):
         kinds = [kind for kind in KINDS if kind in feedback and kind in ("unclick", *schema.roles)]
         require(feedback, "feedback", bool(kinds), "a list with a kind that the data has")
         self.network = self.make_network(kinds)
-        self.kept = history + (band or 1) - 1
-        self.n_situations = max(1, schema.context.kinds.count("Category"))
         self.records = Lookup(schema.items.rows, N_RECORD)
-        inputs = self._inputs()
-        super().__init__(inputs=inputs, outputs=self._outputs(inputs), name="dumn")
+        inputs = graph.inputs(self.network, schema)
+        super().__init__(inputs=inputs, outputs=graph.logits(self.network, inputs), name="dumn")
 
     def make_network(self, kinds: list[str]) -> Network:
         return Network(self.schema, kinds, self.arguments, count(1000 * self.seed, 10))
-
-    def _inputs(self) -> dict[str, Any]:
-        grid, situation = ("int32", None), ("int32", None, self.n_situations)
-        shapes: dict[str, Any] = {
-            "cell": "int32",
-            "target": grid,
-            "now": grid,
-            "situation": situation,
-        }
-        shapes |= {
-            "record": (N_RECORD,),
-            "sketch": (max(1, len(self.schema.items.names)) * SKETCH_SIZE,),
-        }
-        shapes |= {"item": "int32", "item_prior": (), "user": "int32", "user_prior": ()}
-        for side in self.network.values:
-            shapes |= {
-                f"{side}_values": "int32",
-                f"{side}_value_fields": "int32",
-                f"{side}_value_prior": (),
-                f"{side}_bags": "sparse",
-            }
-        for kind in self.network.kinds:
-            shapes |= {f"{kind}_{name}": grid for name in ("item", "clock", "count", "skip")}
-            shapes[f"{kind}_situation"] = situation
-        return symbolic_inputs(shapes)
-
-    def _outputs(self, x: dict[str, Any]) -> Any:
-        """The logit of each real cell of the [runs, impressions] grid."""
-        network = self.network
-        items, profiles = network.embed(x, "item"), network.embed(x, "user")
-        targets = ops.take(items, x["target"], axis=0)
-        profiles = ops.expand_dims(profiles, 1) + 0 * targets
-        grid = {
-            "query": ops.concatenate([targets, profiles], 2),
-            "sketch": ops.take(x["sketch"], x["target"], axis=0),
-        }
-        grid |= {"now": x["now"], "situation": x["situation"]}
-
-        def real_rows(values: Any) -> Any:
-            return ops.take(ops.reshape(values, (-1, values.shape[2])), x["cell"], axis=0)
-
-        pooled, counts, examples = {}, {}, {}
-        for kind in network.kinds:
-            history = {name: x[f"{kind}_{name}"] for name in ("item", "clock", "situation")}
-            history |= {
-                "vector": ops.take(items, history["item"], axis=0),
-                "sketch": ops.take(x["sketch"], history["item"], axis=0),
-            }
-            own = {"skip": x[f"{kind}_skip"], "count": x[f"{kind}_count"]}
-            pooled[kind], counts[kind] = map(
-                real_rows, network.summaries[kind](history, grid | own)
-            )
-            examples[kind] = Examples()(items, history["item"], own["skip"], x["cell"])
-        rows = {
-            "target": real_rows(targets),
-            "profile": real_rows(profiles),
-            "record": x["record"],
-            "context": network.embed(x, "context"),
-        }
-        return network.head(pooled, counts, rows, examples)
 
     @classmethod
     def suits(cls, data: Dataset) -> bool:
@@ -193,30 +131,18 @@ class DUMN(Recommender):
         return new | (chosen & (rng.random(len(chosen)) < REPLAY * new.sum() / chosen.sum()))
 
     def before_fit(self, updating: bool) -> None:
-        self.records.table.assign(
-            item_records(self.data.events, len(self.data.items), running=False)
-        )
-
-    def _impressions(
-        self, data: EncodedData, rows: Events, records: np.ndarray | None
-    ) -> Impressions:
-        """For training, `records` gives what was known of each row's item at the time."""
-        shape = (
-            self.network.kinds,
-            self.kept,
-            RUN_LENGTH if self.arguments["band"] else 1,
-            self.schema.users.rows,
-        )
-        known = self.records.table.numpy()[rows.item] if records is None else records
-        return Impressions(data, rows, known, shape, training=records is not None)
+        self.records.table.assign(item_records(self.data.events, len(self.data.items)))
 
     def batches(
         self, data: EncodedData, chosen: np.ndarray, batch_size: int | None, training: bool
     ) -> Batches:
-        records = (
-            item_records(data.events, len(data.items), running=True)[chosen] if training else None
-        )
-        return self._impressions(data, data.events.take(chosen), records).batches(batch_size)
+        rows = data.events if chosen.all() else data.events.take(chosen)
+        # In training, a row may know only what was known of its item at the time.
+        records = running_records(data.events)[chosen] if training else self._records_of(rows)
+        return Impressions(data, rows, records, self.network, training).batches(batch_size)
+
+    def _records_of(self, rows: Events) -> np.ndarray:
+        return self.records(rows.item).numpy()
 
     def loss_terms(self, inputs: dict, targets: dict, outputs: Any) -> dict[str, tf.Tensor]:
         losses = tf.nn.sigmoid_cross_entropy_with_logits(targets["click"], outputs)
@@ -237,24 +163,27 @@ class DUMN(Recommender):
         A DataFrame only asks: its history is what the model holds, all of it if there is no time.
         """
         if isinstance(x, Dataset):
-            data, positions = self.data.with_test(x)
+            data, positions = self.data.with_test(x, others=False)
             rows = data.events.take(positions)
         elif isinstance(x, pd.DataFrame) and self.data.columns.time in x.columns:
-            data, rows = self.data, self.data.encode(x)
-            rows = replace(
-                rows, columns={"time": rows.columns["time"], "click": np.full(len(rows), np.nan)}
-            )
+            rows = self.data.encode(x)
+            unanswered = {"time": rows.columns["time"], "click": np.full(len(rows), np.nan)}
+            rows = replace(rows, columns=unanswered)
+            data = self.data.with_events(self.data.events.of_users(rows.user))
         else:
             return super().predict(x)
-        chances = np.zeros(len(rows), np.float32)
-        if len(rows):
-            impressions = self._impressions(data, rows, None)
-            batches, rng = impressions.batches(batch_size or 4_096), np.random.default_rng(0)
-            with progress(len(rows), "Predicting", "rows") as advance:
-                for runs in batches.plan(rng):
-                    logits = self.forward(as_inputs(impressions(runs, rng)[0]))
-                    chances[impressions.order[impressions.rows_of(runs)]] = special.expit(logits)
-                    advance(len(logits))
+        return self._chances(data, rows, batch_size or PREDICTED_ROWS)
+
+    def _chances(self, data: EncodedData, rows: Events, batch_size: int) -> np.ndarray:
+        chances, rng = np.zeros(len(rows), np.float32), np.random.default_rng(0)
+        if not len(rows):
+            return chances
+        impressions = Impressions(data, rows, self._records_of(rows), self.network, training=False)
+        with progress(len(rows), "Predicting", "rows") as advance:
+            for runs in impressions.batches(batch_size).plan(rng):
+                logits = self.forward(as_inputs(impressions(runs, rng)[0]))
+                chances[impressions.rows_of(runs)] = special.expit(logits)
+                advance(len(logits))
         return chances
 
     # Serving
@@ -275,12 +204,10 @@ class DUMN(Recommender):
         return {"profile": self.network.embed(x, "user").numpy()}
 
     def held_history(self) -> tuple[Events, dict[str, np.ndarray]]:
-        return serving.held_history(
-            self.data, streams(self.data.events, len(self.data.users)), self.kept
-        )
+        return serving.held_history(self.data, self.network.kept)
 
     def encode_users(self, query: Query, items: Items) -> Encoded:
-        return serving.encode_users(self.network, query, items, self.kept, self.n_situations)
+        return serving.encode_users(self.network, query, items)
 
     def score_items(self, encoded: Encoded, items: Items, candidates: tf.Tensor) -> tf.Tensor:
         logits = self.network.head(*serving.head_inputs(self.network, encoded, items, candidates))
@@ -291,7 +218,7 @@ class DUMN(Recommender):
 
     def split_score(self, encoded: Encoded, items: Items, item: tf.Tensor) -> dict[str, tf.Tensor]:
         inputs = serving.head_inputs(self.network, encoded, items, tf.expand_dims(item, 1))
-        return {"parts": serving.shapley_values(self.network, *inputs)}
+        return {"parts": explanations.shapley_values(self.network, *inputs)}
 
     def phrase(self, parts: pd.DataFrame) -> str:
         did = {"click": "clicked", "unclick": "passed over", "like": "liked", "dislike": "disliked"}
@@ -304,8 +231,5 @@ class DUMN(Recommender):
             users: Whose reads to count, each for a random item; by default, up to 1,000 users'.
         """
         require(False, "memory", bool(self.network.memories), "True for memory_use")
-        return serving.memory_use(
-            self.network,
-            self.scorer(),
-            self.data.users.vocabulary.ids[:1_000] if users is None else users,
-        )
+        users = self.data.users.vocabulary.ids[:1_000] if users is None else users
+        return explanations.memory_use(self.network, self.scorer(), users)

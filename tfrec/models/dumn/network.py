@@ -6,104 +6,20 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfrec.data.fields import SKETCH_SIZE
 from tfrec.data.schema import Schema
 from tfrec.layers import (
     BagSum,
-    InteractionAttention,
     OrthogonalMapping,
     PreferenceGate,
     UserMemoryNetwork,
     VariationalEmbedding,
 )
-from tfrec.layers.products import batch_matmul
+from tfrec.models.dumn.summary import Summary, Tensors
+from tfrec.training.inputs import embed_bags
 
 OPPOSITE = {"click": "unclick", "unclick": "click", "like": "dislike", "dislike": "like"}
 CLEANED_BY = {"click": "dislike", "unclick": "like"}
-LONGEST_SPAN, N_SPANS = 24.0, 3  # recent counts fade over 24, 6 and 1.5 impressions
-TRIPLET_EXAMPLES = 3
 WRITE_RATE = 0.05
-
-Tensors = dict[str, Any]
-
-
-class Summary(keras.layers.Layer):
-    """One history as each target sees it: attention's summary, and log counts.
-
-    The counts are of all entries, of recent ones, of those in the target's context, and of those
-    that share its features. Everything is zero for an empty history.
-    """
-
-    def __init__(self, length: int, heads: int, band: int | None, seed: int) -> None:
-        super().__init__()
-        self.length, self.attention = length, InteractionAttention(heads, band, seed)
-
-    def build(self, history_shape: dict, rows_shape: dict) -> None:
-        self.attention.build(history_shape["vector"], rows_shape["query"])
-
-    def call(self, history: Tensors, rows: Tensors) -> tuple[Any, Any]:
-        return self.summarise(self.encode(history), rows)
-
-    def encode(self, history: Tensors) -> Tensors:
-        real = ops.cast(history["item"] > 0, "float32")
-        return history | {"real": real, "vector": self.attention.encode(history["vector"], real)}
-
-    def summarise(self, history: Tensors, rows: Tensors) -> tuple[Any, Any]:
-        """`rows` holds [users, targets, ...] tensors, or [users, 1, ...] for what targets share."""
-        place = ops.arange(ops.shape(history["real"])[1], dtype="int32") - ops.expand_dims(
-            rows["skip"], 2
-        )
-        visible = ops.cast(
-            ops.logical_and(place >= 0, place < self.length), "float32"
-        ) * ops.expand_dims(history["real"], 1)
-        pooled = self.attention.pool(history["vector"], rows["query"], visible)
-
-        age = ops.cast(
-            ops.expand_dims(rows["now"], 2) - ops.expand_dims(history["clock"], 1), "float32"
-        )
-        recency = visible * ops.exp(ops.clip(age, 0, self.length) / -LONGEST_SPAN)
-        counts = [ops.cast(rows["count"], "float32")]
-        for _ in range(N_SPANS):
-            counts.append(ops.sum(recency, 2))
-            recency = ops.square(ops.square(recency))
-        for field in range(history["situation"].shape[2]):
-            same = ops.equal(
-                ops.expand_dims(rows["situation"][:, :, field], 2),
-                ops.expand_dims(history["situation"][:, :, field], 1),
-            )
-            counts.append(ops.sum(visible * ops.cast(same, "float32"), 2))
-        shared = batch_matmul(visible, history["sketch"]) * rows["sketch"]
-        shape = (
-            ops.shape(shared)[0],
-            ops.shape(shared)[1],
-            shared.shape[2] // SKETCH_SIZE,
-            SKETCH_SIZE,
-        )
-        shared = ops.relu(ops.sum(ops.reshape(shared, shape), 3))
-        for_each_target = ops.broadcast_to(ops.stack(counts, 2), (*shape[:2], len(counts)))
-        return pooled, ops.log(1 + ops.concatenate([for_each_target, shared], 2))
-
-    def compute_output_shape(self, history_shape: dict, rows_shape: dict) -> tuple:
-        n_counts = (
-            1 + N_SPANS + history_shape["situation"][2] + history_shape["sketch"][2] // SKETCH_SIZE
-        )
-        return (None, None, history_shape["vector"][2]), (None, None, n_counts)
-
-
-class Examples(keras.layers.Layer):
-    """The latest few items that each row can see in a history, for the triplet loss."""
-
-    def call(self, vectors: Any, items: Any, skip: Any, cell: Any) -> Any:
-        padded = ops.pad(items, [(0, 0), (0, TRIPLET_EXAMPLES)])
-        first = skip + ops.expand_dims(ops.arange(ops.shape(items)[0]) * ops.shape(padded)[1], 1)
-        places = ops.expand_dims(ops.take(first, cell), 1) + ops.arange(TRIPLET_EXAMPLES)
-        chosen = ops.take(padded, places)
-        return ops.stop_gradient(
-            ops.take(vectors, chosen, axis=0) * ops.expand_dims(ops.cast(chosen > 0, "float32"), 2)
-        )
-
-    def compute_output_shape(self, vectors_shape: tuple) -> tuple:
-        return (None, TRIPLET_EXAMPLES, vectors_shape[1])
 
 
 class Network:
@@ -111,6 +27,10 @@ class Network:
         self, schema: Schema, kinds: list[str], settings: dict[str, Any], seeds: Iterator[int]
     ) -> None:
         dim, self.kinds = settings["dim"], kinds
+        # The entries of each kind that one impression needs, its oldest one's band included.
+        self.kept = settings["history"] + (settings["band"] or 1) - 1
+        self.banded = settings["band"] is not None
+        self.n_situations = max(1, schema.context.kinds.count("Category"))
 
         def dense(units: int, activation: str | None = None) -> keras.layers.Dense:
             return keras.layers.Dense(
@@ -154,10 +74,7 @@ class Network:
         """The sum of the id's embedding and the features', for items, users or contexts."""
         parts = [self.ids[side](x[side], x.get(f"{side}_prior"))] if side in self.ids else []
         if side in self.values:
-            vectors = self.values[side](
-                x[f"{side}_values"], x.get(f"{side}_value_prior"), x[f"{side}_value_fields"]
-            )
-            parts.append(self.bag_sum(x[f"{side}_bags"], vectors))
+            parts.append(embed_bags(self.values[side], self.bag_sum, x, side))
         return sum(parts[1:], parts[0]) if parts else None
 
     def interests(self, pooled: Tensors) -> Tensors:

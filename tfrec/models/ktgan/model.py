@@ -23,8 +23,9 @@ from tfrec.models.ktgan.knowledge import Knowledge, richness
 from tfrec.models.ktgan.players import BIAS_PACE, N_RICHNESS, Player, game_losses
 from tfrec.ranking.interface import Encoded, Items
 from tfrec.ranking.query import Query
-from tfrec.training.batches import Batches, as_inputs, symbolic_inputs
+from tfrec.training.batches import Batches
 from tfrec.training.blocks import block_epochs
+from tfrec.training.inputs import as_inputs, symbolic_inputs
 
 # Which halves of the starting vector each choice keeps: knowledge, tags.
 STARTS = {"knowledge+tags": (1, 1), "knowledge": (1, 0), "tags": (0, 1), "random": (0, 0)}

@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import ops
 
 from tfrec.layers import HistoryPooling, VariationalEmbedding
-from tfrec.training.batches import symbolic_inputs
+from tfrec.training.inputs import symbolic_inputs
 
 BIAS_PACE = 3.0  # a bias is stored divided by this, so that it moves faster than a vector
 N_RICHNESS = 2

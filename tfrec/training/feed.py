@@ -1,0 +1,91 @@
+"""Batches as a `tf.data.Dataset`."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import count
+
+import numpy as np
+import tensorflow as tf
+
+from tfrec.training.batches import Batch, Batches
+from tfrec.training.inputs import from_arrays, to_arrays
+
+
+class Feed:
+    """Builds each batch on demand from its number, so a dataset can be read again or resumed.
+
+    `Dataset.from_generator` would spend longer checking a batch than building it.
+
+    Args:
+        batches: What an epoch holds.
+        seed: With the numbers of the epoch and the step, seeds each batch.
+    """
+
+    def __init__(self, batches: Batches, seed: list[int]) -> None:
+        self.size, self.seed = batches.size, seed
+        self._batches: Batches | None = batches
+        self._plan = lru_cache(1)(self._deal)
+
+    def close(self) -> None:
+        """Frees the data. TensorFlow never lets go of a Python function that a dataset calls."""
+        self._batches = None
+        self._plan.cache_clear()
+
+    def _open(self) -> Batches:
+        if self._batches is None:
+            raise StopIteration  # which quietly ends the prefetching
+        return self._batches
+
+    def _deal(self, epoch: int) -> list[np.ndarray]:
+        return self._open().plan(np.random.default_rng([*self.seed, epoch]))
+
+    def batch(self, number: int, shard: int = 0, n_shards: int = 1) -> Batch:
+        """One replica's share of a batch. Batches are numbered through all epochs."""
+        epoch, step = divmod(number, self.size)
+        part = self._plan(epoch)[step]
+        # A replica with nothing to do would give NaN, so it repeats another's work.
+        share = part[shard % len(part) :: n_shards]
+        return self._open().build(share, np.random.default_rng([*self.seed, epoch, step, shard]))
+
+    def endless(self, first_epoch: int, shards: Sequence[int], n_shards: int) -> tf.data.Dataset:
+        """Every epoch in turn, with each batch as the shares of these replicas."""
+
+        def share(number: int) -> Batch:
+            batch, place = divmod(number, len(shards))
+            return self.batch(batch, shards[place], n_shards)
+
+        return self._built(tf.data.Dataset.counter(first_epoch * self.size * len(shards)), share)
+
+    def repeated(self, n_copies: int) -> tf.data.Dataset:
+        """The same epoch for ever, with each batch so many times."""
+        numbers = tf.data.Dataset.range(self.size * n_copies).repeat()
+        return self._built(numbers, lambda number: self.batch(number // n_copies))
+
+    def one_epoch(self) -> tf.data.Dataset:
+        """An epoch that is dealt anew each time that it is read."""
+        epochs = count()
+
+        def numbers() -> range:
+            first = next(epochs) * self.size
+            return range(first, first + self.size)
+
+        dataset = tf.data.Dataset.from_generator(
+            numbers, output_signature=tf.TensorSpec([], tf.int64)
+        )
+        sized = tf.data.experimental.assert_cardinality(self.size)
+        return self._built(dataset, self.batch).apply(sized)
+
+    def _built(self, numbers: tf.data.Dataset, batch: Callable[[int], Batch]) -> tf.data.Dataset:
+        example = self.batch(0)
+        like = to_arrays(example)
+
+        @tf.autograph.experimental.do_not_convert
+        def build(number: tf.Tensor) -> Batch:
+            tensors = tf.numpy_function(
+                lambda n: to_arrays(batch(int(n))), [number], [tf.as_dtype(x.dtype) for x in like]
+            )
+            for tensor, array in zip(tensors, like, strict=True):
+                tensor.set_shape([None] * array.ndim)
+            return from_arrays(tensors, example)
+
+        return numbers.map(build).prefetch(2)
