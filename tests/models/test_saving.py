@@ -15,11 +15,15 @@ from tests.support import CASES, ROOT, fitted
 from tfrec.models.saving import FORMAT_VERSION
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("name", CASES)
-def test_a_stored_model_of_every_format_opens_whole(name, version):
-    folder = FOLDER / f"format-{version}"
-    model = keras.saving.load_model(folder / f"{name}.keras")
+def test_every_model_is_stored_in_the_current_format():
+    assert set(CASES) <= {path.stem for path in FOLDER.glob(f"format-{FORMAT_VERSION}/*.keras")}
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FOLDER.glob("*/*.keras")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_a_stored_model_of_every_format_opens_whole(path):
+    folder, name, model = path.parent, path.stem, keras.saving.load_model(path)
     found, expected = answers(model), json.loads((folder / "answers.json").read_text())[name]
     assert found["events"] == expected["events"]
     for key in ("scores", "predictions"):

@@ -85,3 +85,10 @@ def marked(indices: np.ndarray, size: int) -> np.ndarray:
     mask = np.zeros(size, bool)
     mask[indices] = True
     return mask
+
+
+def centred_logs(indices: np.ndarray, size: int) -> np.ndarray:
+    """The log count of each index, less their mean. An index that never occurs is average."""
+    counts = np.bincount(indices, minlength=size)
+    logs = np.log1p(counts)
+    return np.where(counts > 0, logs - logs.sum() / max(1, np.count_nonzero(counts)), 0)

@@ -12,6 +12,10 @@ class TableSchema:
     names: list[str]
     kinds: list[str]
 
+    def named(self, kind: str) -> list[str]:
+        """The names of the features of one kind."""
+        return [name for name, own in zip(self.names, self.kinds, strict=True) if own == kind]
+
 
 @dataclass(frozen=True)
 class Schema:

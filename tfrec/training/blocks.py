@@ -1,13 +1,13 @@
 """Batches that score a block of users against a block of items, in one matrix product."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import tensorflow as tf
+from scipy import sparse
 
 from tfrec.data.arrays import cut_runs, distinct, group_offsets, ranges
 from tfrec.data.encoded import EncodedData
-from tfrec.data.events import Events
 
 WHOLE_CATALOGUE = 2_048  # a block holds every item if there are no more than this
 EXTRA_ITEMS = 256  # else it holds its users' items, and about this many drawn at random
@@ -80,19 +80,16 @@ class Blocks:
         if chosen.all():
             pairs, picked = data.pairs, np.ones(len(data.pairs), bool)
         else:
-            events = data.events
-            pairs = Events(events.user, events.item, events.columns, events.context, chosen).pairs()
+            pairs = replace(data.events, trained=chosen).pairs()
             picked = pairs.trained
         usable = (pairs.item > 0) & (data.positive(pairs) if only_positive else True)
-        self.pairs, picked = (
-            (pairs, picked) if usable.all() else (pairs.take(usable), picked[usable])
-        )
+        if not usable.all():
+            pairs, picked = pairs.take(usable), picked[usable]
+        self.pairs = pairs
         self.is_target = picked | training
         offsets = group_offsets(self.pairs.user, len(data.users))
         self._users, self._starts, self._lengths = cut_runs(offsets, LONGEST_RUN)
-        self.runs = np.flatnonzero(
-            np.diff(np.append(0, np.cumsum(picked))[np.append(self._starts, len(picked))])
-        )
+        self.runs = np.flatnonzero(np.logical_or.reduceat(picked, self._starts))
         self._user_runs = np.bincount(self._users)
         self.item_counts = np.bincount(self.pairs.item, minlength=len(data.items))
         # An item with no event may never have been on offer, so it is no negative example.
@@ -103,6 +100,11 @@ class Blocks:
         if batch_size is not None:
             return self._lengths[self.runs].sum() / batch_size
         return max(len(self.runs) / BLOCK_USERS, FEWEST_BATCHES)
+
+    def by_run(self, values: np.ndarray) -> sparse.csr_array:
+        """One value for each pair, as a matrix of runs by items."""
+        entries = (values.astype(np.float32), self.pairs.item, np.append(self._starts, len(values)))
+        return sparse.csr_array(entries, shape=(len(self._starts), len(self.item_counts)))
 
     def item_chances(self, n_runs: int, counts: np.ndarray) -> np.ndarray:
         """The chance that a block of so many runs has items with these counts of pairs."""

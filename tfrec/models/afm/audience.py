@@ -10,13 +10,6 @@ from tfrec.data.encoded import EncodedData
 RANK = 32
 
 
-def popularity(data: EncodedData) -> np.ndarray:
-    """The centred log count of each item's users. An item with none is taken to be average."""
-    counts = np.bincount(data.pairs.item, minlength=len(data.items))
-    logs = np.log1p(counts)
-    return np.where(counts > 0, logs - logs.sum() / max(1, np.count_nonzero(counts)), 0)[:, None]
-
-
 def audiences(data: EncodedData, previous: np.ndarray, seed: int) -> np.ndarray:
     """Sums of users' directions in an SVD of who rated what, turned to match `previous`."""
     users, items = data.pairs.user, data.pairs.item
@@ -31,3 +24,8 @@ def audiences(data: EncodedData, previous: np.ndarray, seed: int) -> np.ndarray:
     return (
         vectors @ linalg.orthogonal_procrustes(vectors, previous)[0] if previous.any() else vectors
     )
+
+
+def directions(audiences: np.ndarray) -> np.ndarray:
+    """Audiences of unit length. Their sum over the items that a user has seen is their taste."""
+    return audiences / np.sqrt(np.square(audiences).sum(1, keepdims=True) + 1e-6)

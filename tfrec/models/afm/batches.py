@@ -8,7 +8,9 @@ from scipy import sparse
 from tfrec.data.encoded import EncodedData
 from tfrec.data.entities import Entities
 from tfrec.data.fields import scale_columns
+from tfrec.models.afm.audience import directions
 from tfrec.models.afm.drift import drift_of
+from tfrec.models.afm.network import Network
 from tfrec.training.batches import Batch
 from tfrec.training.blocks import Block, Blocks
 from tfrec.training.inputs import bag_inputs
@@ -36,9 +38,9 @@ def _shared_values(features: sparse.csr_array) -> sparse.csr_array:
 
 class AFMBatches:
     def __init__(
-        self, data: EncodedData, chosen: np.ndarray, training: bool, tasks: list[str], n_users: int
+        self, data: EncodedData, chosen: np.ndarray, training: bool, network: Network
     ) -> None:
-        self.data, self.training, self.tasks, self.n_users = data, training, tasks, n_users
+        self.data, self.training, self.network = data, training, network
         self.blocks = Blocks(data, chosen, training)
         pairs, scale = self.blocks.pairs, data.scale
         self.ratings = (pairs.signals()["rating"] - scale.rating_mean) / scale.rating_std
@@ -48,14 +50,14 @@ class AFMBatches:
             "item": _shared_values(data.items.features),
             "user": _shared_values(data.users.features),
         }
-        self.sketches = (
-            data.items.fields.sketch(data.items.features)
-            if "choice" in tasks and len(data.items.fields)
-            else None
-        )
-        self.drift = None
-        if "rating" in tasks and "time" in pairs.columns:
+        if network.evidence:
+            self.sketches = data.items.fields.sketch(data.items.features)
+        if network.drift:
             self.drift = drift_of(pairs, self.is_history, len(data.items))
+        if network.audience:
+            seen = self.blocks.by_run(self.is_history)
+            self.tastes = seen @ directions(network.audience.table.numpy())
+            self.n_seen = seen.sum(1)[:, None]
         self._value_chances: dict[tuple[str, int], np.ndarray] = {}
 
     def __call__(self, runs: np.ndarray, rng: np.random.Generator) -> Batch:
@@ -68,16 +70,17 @@ class AFMBatches:
                 expected if self.training else self.blocks.is_target[block.pairs].sum()
             )
         }
-        if "rating" in self.tasks:
+        if self.network.rating:
+            inputs |= {"taste": self.tastes[runs], "n_seen": self.n_seen[runs]}
             self._add_ratings(block, inputs, targets)
-        if "choice" in self.tasks:
+        if self.network.choice:
             self._add_choices(block, inputs, targets, rng)
         return inputs, targets
 
     def _embedding_inputs(self, block: Block) -> dict[str, Any]:
         weight = PRIOR_WEIGHT / len(self.ratings)
         inputs = {
-            "user": np.where(block.users < self.n_users, block.users, 0),
+            "user": np.where(block.users < self.network.schema.users.rows, block.users, 0),
             "user_prior": weight / block.user_chance,
             "shared_prior": np.array([weight]),
             "item": block.items,
@@ -109,9 +112,8 @@ class AFMBatches:
     def _add_ratings(self, block: Block, inputs: dict, targets: dict) -> None:
         used = self.blocks.is_target[block.pairs] & ~np.isnan(self.ratings[block.pairs])
         pairs = block.pairs[used]
-        inputs["seen"] = block.matrix(self.is_history[block.pairs])
         inputs["rater"], inputs["rated"] = block.row[used], block.column[used]
-        if self.drift is not None:
+        if self.network.drift:
             inputs["drift"] = self.drift[pairs]
         targets["rating"], targets["rating_weight"] = self.ratings[pairs], self.confidence[pairs]
 
@@ -125,7 +127,7 @@ class AFMBatches:
         inputs["shown_liking"] = block.matrix(
             shown * liking(self.ratings[pairs], self.positive[pairs])
         )
-        if self.sketches is not None:
+        if self.network.evidence:
             inputs["sketches"] = self.sketches[block.items]
         weights = confidence * np.where(self.positive[pairs], 1, DISLIKED_TARGET) * scale
         targets["chosen"] = block.matrix(weights * ~shown)

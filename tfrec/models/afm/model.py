@@ -6,18 +6,15 @@ import keras
 import numpy as np
 import pandas as pd
 import tensorflow as tf
-from scipy import sparse
 
+from tfrec.data.arrays import centred_logs
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
-from tfrec.models.afm import audience, drift, explanations
+from tfrec.models.afm import audience, drift
 from tfrec.models.afm.batches import AFMBatches
 from tfrec.models.afm.network import Network
 from tfrec.models.afm.serving import Serving
-from tfrec.models.base import Recommender
 from tfrec.models.definition import EVERY_KIND, Source, require
-from tfrec.ranking.interface import Encoded, Items
-from tfrec.ranking.query import Query
 from tfrec.ranking.requests import Asked
 from tfrec.ranking.verbs import encoded_rows
 from tfrec.training.batches import Batches
@@ -25,7 +22,7 @@ from tfrec.training.blocks import block_epochs, log_chances
 
 
 @keras.saving.register_keras_serializable(package="tfrec")
-class AFM(Recommender):
+class AFM(Serving):
     """The attention-driven factor model (Chen et al., SIGIR 2018).
 
     An item has a slot for its id and one for each feature field. A gate gives each user a
@@ -88,18 +85,16 @@ class AFM(Recommender):
         return block_epochs(steps, updating)
 
     def before_fit(self, updating: bool) -> None:
-        self.network.popularity.table.assign(audience.popularity(self.data))
-        if self.network.audience:
-            self.network.audience.table.assign(
-                audience.audiences(self.data, self.network.audience.table.numpy(), self.seed)
-            )
+        network, data = self.network, self.data
+        network.popularity.table.assign(centred_logs(data.pairs.item, len(data.items))[:, None])
+        if network.audience:
+            previous = network.audience.table.numpy()
+            network.audience.table.assign(audience.audiences(data, previous, self.seed))
 
     def batches(
         self, data: EncodedData, chosen: np.ndarray, batch_size: int | None, training: bool
     ) -> Batches:
-        build = AFMBatches(
-            data, chosen, training, list(self.network.towers), self.schema.users.rows
-        )
+        build = AFMBatches(data, chosen, training, self.network)
         return Batches.shuffled(build.blocks.runs, build.blocks.count(batch_size), build)
 
     def loss_terms(self, inputs: dict, targets: dict, outputs: Any) -> dict[str, tf.Tensor]:
@@ -117,34 +112,14 @@ class AFM(Recommender):
         return {name: total / targets["count"] for name, total in sums.items()}
 
     def labels_and_predictions(self, targets: dict, outputs: Any) -> tuple[Any, Any] | None:
-        return (
-            (self.data.scale.stars(targets["rating"]), self.data.scale.stars(outputs["rating"]))
-            if self.network.rating
-            else None
-        )
+        if not self.network.rating:
+            return None
+        return self.data.scale.stars(targets["rating"]), self.data.scale.stars(outputs["rating"])
 
     def user_weights(self) -> list[keras.Variable]:
         return [self.network.rating.user_ids.embeddings] if self.network.rating else []
 
-    # Serving
-
-    def _serving(self) -> Serving:
-        return Serving(self.network, self.data)
-
-    def item_tables(self) -> dict[str, np.ndarray]:
-        return self._serving().item_tables()
-
-    def user_tables(self, users: np.ndarray, features: sparse.csr_array) -> dict[str, np.ndarray]:
-        return self._serving().user_tables(users, features)
-
-    def encode_users(self, query: Query, items: Items) -> Encoded:
-        return self._serving().encode_users(query, items)
-
-    def score_items(self, encoded: Encoded, items: Items, candidates: tf.Tensor) -> tf.Tensor:
-        return self._serving().score_items(encoded, items, candidates)
-
-    def predict_items(self, encoded: Encoded, items: Items, candidates: tf.Tensor) -> tf.Tensor:
-        return self._serving().predict_items(encoded, items, candidates)
+    # Verbs
 
     def predict(
         self, x: pd.DataFrame | Dataset, batch_size: Any = None, verbose: Any = 0
@@ -154,9 +129,7 @@ class AFM(Recommender):
         if not self.network.drift or self.data.columns.time not in frame.columns:
             return predictions
         shift = drift.at_rows(self.data, frame) @ self.network.drift.kernel.numpy()[:, 0]
-        return (predictions + self.data.scale.rating_std * shift).clip(
-            *self._serving().rating_range()
-        )
+        return (predictions + self.data.scale.rating_std * shift).clip(*self.rating_range())
 
     def attention(self, users: Any, history: Any = None) -> pd.DataFrame:
         """Each user's distribution over the item's id and its fields, indexed by user."""
@@ -164,22 +137,3 @@ class AFM(Recommender):
         return shares.reindex(columns=range(self.network.n_slots)).set_axis(
             self.part_names()[1:], axis=1
         )
-
-    # Explanations
-
-    def part_names(self) -> list[str]:
-        return ["baseline", self.data.columns.item, *self.schema.items.names]
-
-    def split_score(self, encoded: Encoded, items: Items, item: tf.Tensor) -> dict[str, tf.Tensor]:
-        return self._serving().split_score(encoded, items, item)
-
-    def describe_parts(self, split: dict[str, np.ndarray], item: int) -> pd.DataFrame:
-        def embed(values: np.ndarray) -> np.ndarray:
-            return np.hstack(
-                [tower.values["item"](values)[:, :-1] for tower in self.network.towers.values()]
-            )
-
-        return explanations.by_value(split, self.data.items, item, embed)
-
-    def phrase(self, parts: pd.DataFrame) -> str:
-        return explanations.phrase(parts, self.data.columns.item)

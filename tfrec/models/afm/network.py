@@ -55,7 +55,12 @@ class Network:
         if self.evidence:
             shapes["sketches"] = ((self.n_slots - 1) * SKETCH_SIZE,)
         if self.rating:
-            shapes |= {"user_prior": (), "shared_prior": (), "seen": (None,)}
+            shapes |= {
+                "user_prior": (),
+                "shared_prior": (),
+                "taste": (audience.RANK,),
+                "n_seen": (1,),
+            }
             shapes |= {"rater": "int32", "rated": "int32"}
         else:
             del shapes["user"]
@@ -73,7 +78,7 @@ class Network:
         if self.rating:
             own = self.rating.own_rows(x)
             users["rating"], bias, log_scale, log_precision = self.rating.users(
-                own, x["seen"], known[1], x["shared_prior"]
+                own, x["taste"], x["n_seen"], x["shared_prior"]
             )
         logits = self.evidence(x["shown"], x["sketches"]) if self.evidence else None
         weights = self.slot_weights(self.attention(users, logits))

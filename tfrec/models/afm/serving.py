@@ -1,16 +1,17 @@
 """AFM at request time."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 from scipy import sparse
 
-from tfrec.data.encoded import EncodedData
 from tfrec.layers.products import pool
+from tfrec.models.afm import audience, explanations
 from tfrec.models.afm.batches import bags
 from tfrec.models.afm.network import Network
+from tfrec.models.base import Recommender
 from tfrec.ranking.interface import Encoded, Items
 from tfrec.ranking.query import Pairs, Query
 from tfrec.training.inputs import as_inputs
@@ -18,10 +19,10 @@ from tfrec.training.inputs import as_inputs
 RATING_IN_LISTS = 0.6  # what a standard deviation of predicted rating adds to a choice's log-odds
 
 
-@dataclass(frozen=True)
-class Serving:
+class Serving(Recommender):
+    """The methods of `AFM` that the verbs call."""
+
     network: Network
-    data: EncodedData
 
     def item_tables(self) -> dict[str, np.ndarray]:
         """The table "vector" holds each tower's slots and bias in turn, and then a 1."""
@@ -39,7 +40,7 @@ class Serving:
         vectors, similar = map(np.concatenate, zip(*blocks, strict=True))
         tables = {"vector": vectors, "similar": similar}
         if self.network.rating and self.network.audience:
-            tables["audience"] = self.network.audience.table.numpy()
+            tables["audience"] = audience.directions(self.network.audience.table.numpy())
         if self.network.evidence:
             tables["sketches"] = items.fields.sketch(items.features)
         return tables
@@ -83,10 +84,9 @@ class Serving:
                 tf.zeros_like(seen[:, 0]),
             )
         if self.network.rating:
-            audiences = items["audience"].rows(pairs.item)
-            user, bias, log_scale, _ = self.network.rating.users(
-                query.user["rating"], seen, audiences
-            )
+            taste = pool(seen, items["audience"].rows(pairs.item))
+            count = tf.reduce_sum(seen, 1, keepdims=True)
+            user, bias, log_scale, _ = self.network.rating.users(query.user["rating"], taste, count)
             users["rating"], bias = self._fold_in(user, bias, pairs, *history["rating"])
             encoded["rating"] = (users["rating"], tf.exp(log_scale), bias)
         logits = (
@@ -187,3 +187,17 @@ class Serving:
             baseline += gain * (base + bias) + offset
         parts = tf.concat([tf.expand_dims(baseline, 1), shares], 1)
         return {"parts": parts, "attention": encoded["attention"], "slopes": tf.concat(slopes, 2)}
+
+    def part_names(self) -> list[str]:
+        return ["baseline", self.data.columns.item, *self.schema.items.names]
+
+    def describe_parts(self, split: dict[str, np.ndarray], item: int) -> pd.DataFrame:
+        def embed(values: np.ndarray) -> np.ndarray:
+            return np.hstack(
+                [tower.values["item"](values)[:, :-1] for tower in self.network.towers.values()]
+            )
+
+        return explanations.by_value(split, self.data.items, item, embed)
+
+    def phrase(self, parts: pd.DataFrame) -> str:
+        return explanations.phrase(parts, self.data.columns.item)

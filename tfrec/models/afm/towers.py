@@ -18,7 +18,6 @@ from tfrec.layers import (
     MLPInteraction,
     VariationalEmbedding,
 )
-from tfrec.layers.products import pool
 from tfrec.models.afm.audience import RANK
 from tfrec.training.inputs import embed_bags
 
@@ -74,7 +73,7 @@ class RatingTower(Tower):
         self.user_projection = Projection(RANK + 2, dim + self.user_extras, next(seeds))
 
     def items(self, x: Inputs, popularity: Any, audience: Any) -> tuple[Any, Any]:
-        known = ops.concatenate([audience, popularity / 3, ops.ones_like(popularity)], 1)
+        known = ops.concatenate([audience, popularity / 3, ops.ones_like(audience[:, :1])], 1)
         own = self.item_ids(x["item"], x.get("item_prior"))
         return self.slots(x, own + self.item_projection(known, x.get("shared_prior")))
 
@@ -82,10 +81,8 @@ class RatingTower(Tower):
         rows = self.user_ids(x["user"], x.get("user_prior"))
         return rows + self.features(x, "user") if "user" in self.values else rows
 
-    def users(self, own_rows: Any, seen: Any, audience: Any, prior: Any = None) -> tuple[Any, ...]:
+    def users(self, own_rows: Any, taste: Any, count: Any, prior: Any = None) -> tuple[Any, ...]:
         """(p, bias, log scale, log precision), from the user's own row and what they have seen."""
-        directions = audience * ops.rsqrt(ops.sum(ops.square(audience), -1, keepdims=True) + 1e-6)
-        taste, count = pool(seen, directions), ops.sum(seen, 1, keepdims=True)
         taste = taste * ops.rsqrt(ops.sum(ops.square(taste), 1, keepdims=True) + 1)
         activity = (ops.log(ops.maximum(count, 5.0)) - 4) / 2
         rows = own_rows + self.user_projection(

@@ -1,9 +1,5 @@
 """KTGAN's batches, and the training pairs that it holds out to choose the best generator."""
 
-from collections.abc import Callable
-from typing import Any
-
-import keras
 import numpy as np
 import pandas as pd
 
@@ -15,8 +11,6 @@ from tfrec.training.blocks import Blocks
 PRIOR_WEIGHT = 0.85  # of the KL term
 HELD_OUT = 20  # one pair in this many
 JUDGED_USERS = 512
-JUDGED_UNTIL = 0.8  # of the epochs; the rest train the best generator on every pair
-JUDGEMENTS = 10
 
 
 class KTGANBatches:
@@ -61,38 +55,3 @@ class KTGANBatches:
             "user_start": self.user_starts[block.users],
         }
         return inputs, {"row": block.row[held], "column": block.column[held]}
-
-
-class KeepBestGenerator(keras.callbacks.Callback):
-    """Judges the generator on held-out pairs, goes back to the best, and then trains on those too.
-
-    Args:
-        generator: The model whose weights are kept.
-        judge: Gives its quality now.
-        holding: The weight that tells the graph to leave the held-out pairs out.
-    """
-
-    def __init__(
-        self, generator: keras.Model, judge: Callable[[], float], holding: keras.Variable
-    ) -> None:
-        super().__init__()
-        self.generator, self.judge, self.holding = generator, judge, holding
-        self.quality, self.best, self.best_weights = 0.0, -np.inf, None
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self.last = int(JUDGED_UNTIL * self.params["epochs"])
-        self.holding.assign([[float(epoch < self.last)]])
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        remaining = self.last - 1 - epoch
-        if remaining >= 0 and (epoch == 0 or remaining % max(1, self.last // JUDGEMENTS) == 0):
-            self.quality = self.judge()
-            if self.quality >= self.best:
-                self.best, self.best_weights = self.quality, self.generator.get_weights()
-        if remaining == 0 and self.best_weights is not None:
-            self.generator.set_weights(self.best_weights)
-        if self.last:
-            logs["held_out_gain"] = self.quality
-
-    def on_train_end(self, logs: Any = None) -> None:
-        self.holding.assign([[0.0]])

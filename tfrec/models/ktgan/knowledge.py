@@ -14,6 +14,8 @@ from tfrec.data.schema import Schema
 from tfrec.data.walks import MetaPath, TypedGraph, draw
 from tfrec.training.skip_gram import skip_gram
 
+# Which halves of the starting vector each choice keeps: knowledge, tags.
+STARTS = {"knowledge+tags": (1, 1), "knowledge": (1, 0), "tags": (0, 1), "random": (0, 0)}
 ENTITY_SHARE = 0.5  # alpha: the item's own vector, against the mean of its attributes'
 WALK_ROUNDS = 8
 SENTENCE_TAGS = 10
@@ -39,9 +41,9 @@ def tag_bags(entities: Entities, column: str | None) -> tuple[sparse.csr_array, 
 class Knowledge(keras.layers.Layer):
     """The skip-gram vectors of nodes and tags. Gradients don't change them."""
 
-    def __init__(self, schema: Schema, dim: int, tags: str | None) -> None:
+    def __init__(self, schema: Schema, dim: int, tags: str | None, start: str) -> None:
         super().__init__()
-        self.dim, self.tags = dim, tags
+        self.dim, self.tags, self.start = dim, tags, start
         rows = {
             "item_nodes": schema.items.rows,
             "value_nodes": schema.items.width,
@@ -120,6 +122,17 @@ class Knowledge(keras.layers.Layer):
         """(know, tag) for each item."""
         know = ENTITY_SHARE * self.item_nodes.numpy() + (1 - ENTITY_SHARE) * self.context(graph)
         return normalize(know), self.tag_vectors(data.items, data.items.features, self.item_tags)
+
+    def item_starts(self, data: EncodedData, graph: TypedGraph) -> np.ndarray:
+        """Each item's starting vector, and then its `richness`."""
+        kept = STARTS[self.start]
+        halves = [x * keep for x, keep in zip(self.item_vectors(data, graph), kept, strict=True)]
+        return np.hstack([*halves, (richness(data, graph, self.tags) - 2) * kept / 3], dtype="f")
+
+    def user_starts(self, users: Entities, features: sparse.csr_array) -> np.ndarray:
+        """A user has no node in the graph, so only the tag half is filled."""
+        tags = self.tag_vectors(users, features, self.user_tags) * STARTS[self.start][1]
+        return np.pad(tags, [(0, 0), (self.dim, 0)])
 
 
 def richness(data: EncodedData, graph: TypedGraph, tags: str | None) -> np.ndarray:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import ops
 
@@ -45,30 +46,36 @@ class Player:
         self.model = keras.Model(x, ops.matmul(users, ops.transpose(vectors)) + biases, name=name)
 
     def items(self, items: Any, start: Any, prior: Any = None) -> tuple[Any, Any]:
-        offsets = self.offsets(items, prior)
-        biases = BIAS_PACE * (offsets[:, -1] + self.richness(start[:, -N_RICHNESS:])[:, 0])
-        return self.item_trust(start[:, :-N_RICHNESS]) + offsets[:, :-1], biases
+        offsets, own_biases = ops.split(
+            self.offsets(items, prior), [start.shape[1] - N_RICHNESS], 1
+        )
+        start, richness = ops.split(start, [offsets.shape[1]], 1)
+        biases = BIAS_PACE * ops.reshape(own_biases + self.richness(richness), (-1,))
+        return self.item_trust(start) + offsets, biases
+
+    def set_biases(self, biases: np.ndarray) -> None:
+        table = self.offsets.embeddings.numpy()
+        table[:, self.offsets.output_dim - 1] = biases / BIAS_PACE
+        self.offsets.embeddings.assign(table)
 
     def users(self, weights: Any, vectors: Any, user_start: Any) -> Any:
         return self.pooling(weights, vectors) + self.user_trust(user_start)
 
 
 def game_losses(
-    generator: tf.Tensor, discriminator: tf.Tensor, liked: tf.Tensor
+    log_policy: tf.Tensor, discriminator: tf.Tensor, liked: tf.Tensor
 ) -> dict[str, tf.Tensor]:
-    """Both players' losses, summed over a block, from their [users, items] logits.
+    """Both players' losses, summed over a block, from [users, items] log chances and logits.
 
     The expectations over the generator's choices are taken exactly over the block's items. So the
     discriminator's negatives are fresh at every step, and the policy gradient has no sampling
     noise.
     """
-    log_policy = tf.nn.log_softmax(generator)
     drawn = tf.reduce_sum(liked, 1, keepdims=True) * tf.exp(log_policy)
-    fake, reward = tf.stop_gradient(drawn), tf.stop_gradient(2 * tf.sigmoid(discriminator) - 1)
+    real = tf.stop_gradient(tf.sigmoid(discriminator))
+    fake = tf.stop_gradient(drawn)
+    surprise = (liked + fake) * tf.nn.softplus(-discriminator) + fake * discriminator
     return {
-        "likelihood": -tf.reduce_sum(liked * log_policy),
-        "generator": -tf.reduce_sum(drawn * reward),
-        "discriminator": tf.reduce_sum(
-            (liked + fake) * tf.nn.softplus(-discriminator) + fake * discriminator
-        ),
+        "generator": -tf.reduce_sum(drawn * (2 * real - 1)),
+        "discriminator": tf.reduce_sum(surprise),
     }

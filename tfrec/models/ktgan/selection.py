@@ -1,0 +1,54 @@
+"""Choosing the best generator by the training pairs that are held out."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+JUDGED_UNTIL = 0.8  # of the epochs; the rest train the best generator on every pair
+JUDGEMENTS = 10
+
+
+def held_out_gain(
+    scores: np.ndarray, shown: np.ndarray, row: np.ndarray, column: np.ndarray
+) -> float:
+    """The mean discounted gain of the (row, column) pairs, among the items that weren't shown."""
+    scores = np.where(shown > 0, -np.inf, scores)[row]
+    ranks = (scores >= np.take_along_axis(scores, column[:, None], 1)).sum(1)
+    return float(np.sum(1 / np.log2(1 + ranks.clip(1))) / max(1, len(ranks)))
+
+
+class KeepBestGenerator(keras.callbacks.Callback):
+    """Judges the generator on held-out pairs, goes back to the best, and then trains on those too.
+
+    Args:
+        generator: The model whose weights are kept.
+        judge: Gives its quality now.
+        holding: The weight that tells the graph to leave the held-out pairs out.
+    """
+
+    def __init__(
+        self, generator: keras.Model, judge: Callable[[], float], holding: keras.Variable
+    ) -> None:
+        super().__init__()
+        self.generator, self.judge, self.holding = generator, judge, holding
+        self.quality, self.best, self.best_weights = 0.0, -np.inf, None
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self.last = int(JUDGED_UNTIL * self.params["epochs"])
+        self.holding.assign([[float(epoch < self.last)]])
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        remaining = self.last - 1 - epoch
+        if remaining >= 0 and (epoch == 0 or remaining % max(1, self.last // JUDGEMENTS) == 0):
+            self.quality = self.judge()
+            if self.quality >= self.best:
+                self.best, self.best_weights = self.quality, self.generator.get_weights()
+        if remaining == 0 and self.best_weights is not None:
+            self.generator.set_weights(self.best_weights)
+        if self.last:
+            logs["held_out_gain"] = self.quality
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self.holding.assign([[0.0]])
