@@ -19,7 +19,7 @@ from ai_edge_litert.interpreter import Interpreter
 import tfrec
 from benchmarks import generated
 from benchmarks.timing import latencies, step
-from tfrec.export.serving import session
+from tfrec.export.archive import session
 
 # DUMN runs a network on every item, so its lists of the whole catalogue are timed on a sample.
 MOST_SCORES = {"DUMN": 10**7}

@@ -14,7 +14,7 @@ from benchmarks import tasks
 from benchmarks.harness import main, report, run_peer
 from benchmarks.scale import tflite_call
 from benchmarks.timing import latencies
-from tfrec.export.serving import session
+from tfrec.export.archive import session
 from tfrec.models import AFM, CDL, DUMN, KTGAN, TwoStage
 
 

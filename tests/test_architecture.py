@@ -3,7 +3,7 @@ import ast
 from tests.support import ROOT, run_python
 
 LEVELS = [
-    ["progress"],
+    ["progress", "tracing"],
     ["data"],
     ["datasets", "layers"],
     ["ranking", "training"],

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from tfrec import read_table
-from tfrec.data.files import to_csv
+from tfrec.cli.outputs import to_csv
 
 COLUMNS = {"user": "id", "item": "id", "rating": "number", "time": "time"}
 CLEAN = """user,item,rating,time

@@ -10,8 +10,8 @@ from ai_edge_litert.interpreter import Interpreter
 
 import tfrec
 from tests.support import CASES, SHOP, assert_same_lists, fitted, run_python, splits
+from tfrec.export.archive import session
 from tfrec.export.served import Served
-from tfrec.export.serving import session
 
 NEW_USER = 10**6
 

@@ -23,7 +23,7 @@ from tensorflow_serving.config import model_server_config_pb2
 
 import tfrec
 from tests.support import ROOT, SHOP, assert_same_lists, fit, fitted, like, splits
-from tfrec.export import Client, serving
+from tfrec.export import Client, archive, serving
 from tfrec.export.served import Served
 
 RECIPES = ROOT / "export"
@@ -38,7 +38,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(folder):
-    with serving.session(folder) as call:
+    with archive.session(folder) as call:
         yield call
 
 
@@ -180,7 +180,7 @@ def test_every_signature_has_a_warm_up_request_that_runs(folder, run):
 def test_a_padded_slot_is_not_item_zero_and_odd_ids_survive(tmp_path):
     for ids in ([0, -1, 2**53 + 1], ["007", "7", "用\n户"], np.uint64([0, 1, 2**64 - 1])):
         model = tfrec.models.Popularity(tfrec.Dataset(pd.DataFrame({"user": ids, "item": ids})))
-        with serving.session(tfrec.export.saved_model(model, tmp_path)) as run:
+        with archive.session(tfrec.export.saved_model(model, tmp_path)) as run:
             options = {
                 "exclude": pd.DataFrame({"user": [ids[1]] * 2, "item": ids[1:]}),
                 "exclude_seen": False,
@@ -215,7 +215,7 @@ def test_every_kind_of_context_is_encoded_as_in_python(tmp_path):
             "Mood": ["a | b", "c|new", None],
         }
     )
-    with serving.session(tfrec.export.saved_model(model, tmp_path)) as run:
+    with archive.session(tfrec.export.saved_model(model, tmp_path)) as run:
         assert_same_lists(
             Served(run).recommend(asked, history=log.head(200)),
             model.recommend(asked, history=log.head(200)),

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfrec.data.arrays import batches_by_length
-from tfrec.ranking.top_k import BLOCK, best_of_candidates, best_of_catalogue, rule_out
+from tfrec.ranking.tables import TRANSPOSED_FROM, Catalogue, Table
+from tfrec.ranking.top_k import BLOCK, RULED_OUT, best_of_candidates, best_of_catalogue, rule_out
 
 
 def plain(scores, eligible, k):
@@ -41,3 +42,15 @@ def test_batches_cover_each_row_once_within_their_bounds(lengths):
     batches = list(batches_by_length(lengths, 7, 200))
     assert sorted(row for batch in batches for row in batch) == list(range(len(lengths)))
     assert all(len(x) <= 7 and (len(x) == 1 or len(x) * lengths[x].max() <= 200) for x in batches)
+
+
+@pytest.mark.parametrize("n_items", [100, TRANSPOSED_FROM])
+def test_a_catalogue_of_any_size_adds_its_penalties_and_follows_its_table(n_items):
+    rng = np.random.default_rng(0)
+    users, old, new = (rng.standard_normal((n, 3), np.float32) for n in (2, n_items, n_items))
+    penalties = np.float32(np.where(rng.random(n_items) < 0.1, RULED_OUT, 0))
+    catalogue = Catalogue(table := Table(old), penalties, scarce=False)
+    np.testing.assert_allclose(catalogue.scores(users), users @ old.T + penalties, 1e-5, 1e-5)
+    table.assign(new)
+    catalogue.refresh()
+    np.testing.assert_allclose(catalogue.scores(users), users @ new.T + penalties, 1e-5, 1e-5)

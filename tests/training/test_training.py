@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import keras
 import numpy as np
 import pandas as pd
@@ -173,7 +176,7 @@ def test_an_interrupted_fit_resumes_from_its_checkpoint(name, tmp_path):
     assert second.fit(epochs=1, verbose=0).epoch == [0]
 
 
-def test_the_verbs_follow_the_weights_and_do_not_trace_again():
+def test_the_verbs_follow_the_weights():
     train, _ = splits("AFM")
     model, scores = build("AFM", train), []
     watch = keras.callbacks.LambdaCallback(
@@ -181,9 +184,49 @@ def test_the_verbs_follow_the_weights_and_do_not_trace_again():
     )
     model.fit(epochs=3, callbacks=[watch], verbose=0)
     assert len(set(scores)) == 3
-    for size in (1, 2, 9, 50):
-        model.recommend(range(size), k=size, exclude=range(size))
-    assert len(model.scorer()._functions) == 1
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """Every graph that is made during the test. Each trace makes one."""
+    made, make = [], tf.Graph.__init__
+    monkeypatch.setattr(tf.Graph, "__init__", lambda self: made.append(1) or make(self))
+    return made
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_no_call_traces_again(name, graphs):
+    train, test = splits(name)
+    model, counts = build(name, train), []
+    note = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: counts.append(len(graphs)))
+    model.fit(epochs=3, callbacks=[note], verbose=0)
+    assert 0 < counts[0] == counts[-1]
+
+    counts.clear()
+    for size in (2, 1, 9, 50):
+        ids = range(1, size + 1)
+        model.recommend(ids, k=size)
+        model.recommend(ids, k=size, exclude=ids, history=ids)
+        model.similar_items(ids, k=size)
+        model.predict(test.interactions[:size])
+        model.explain(size, size)
+        counts.append(len(graphs))
+    assert counts[0] == counts[-1]
+
+
+def test_fit_lets_go_of_its_batches(monkeypatch):
+    train, test = splits("AFM")
+    model, made, make = build("AFM", train), [], AFM.batches
+
+    def noting(*arguments, **options):
+        made.append(weakref.ref(batches := make(*arguments, **options)))
+        return batches
+
+    monkeypatch.setattr(AFM, "batches", noting)
+    model.fit(epochs=1, validation_data=test, verbose=0)
+    model.evaluate(test, verbose=0)
+    gc.collect()
+    assert [batches() for batches in made] == [None] * 3
 
 
 def test_one_bot_does_not_stop_training_or_serving():

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
 from tfrec.data.columns import NOT_A_NUMBER, refuse_cells
@@ -21,19 +22,19 @@ def convert(
     """The column as `kind`: "id", "text", "number" or "time". None infers it."""
     if kind == "text":
         return cells
+    if (integers := _plain_integers(cells)) is not None:
+        return integers.astype(float) if kind == "number" and cells.hasnans else integers
     if kind == "number":  # 1 250 has a space, or one that doesn't break, between its thousands
         cells = cells.str.replace("([0-9])[ \u00a0\u202f]([0-9]{3})", r"\1\2", regex=True)
     values = pd.Series(cells.dropna().unique(), name=cells.name)
-    if values.str.fullmatch(PLAIN_INTEGER).all():
-        return _integers(cells) if kind != "number" else pd.to_numeric(cells)
     if kind == "id":
         # A table with a gap in it turns the ids 1, 2 into 1.0, 2.0 when it is saved.
         whole = values.str.fullmatch(rf"({PLAIN_INTEGER})\.0").all()
-        return _integers(cells.str.removesuffix(".0")) if whole else cells
+        integers = _plain_integers(cells.str.removesuffix(".0")) if whole else None
+        return cells if integers is None else integers
     numbers = values[~values.str.casefold().isin(NOT_A_NUMBER)]
-    if (
-        kind is None and numbers.str.fullmatch(PLAIN_INTEGER).all()
-    ):  # NA among integers may be an id
+    # NA among integers may be an id, and so may an integer beyond 64 bits.
+    if kind is None and numbers.str.fullmatch(PLAIN_INTEGER).all():
         return cells
     if (plain := _plain_numbers(cells, numbers, kind, decimal)) is not None:
         return pd.to_numeric(plain.mask(plain.str.casefold().isin(NOT_A_NUMBER)))
@@ -42,12 +43,22 @@ def convert(
     return cells
 
 
-def _integers(cells: pd.Series) -> pd.Series:
+def has_comma_number(cells: pd.Series) -> bool:
+    with_comma = cells[cells.str.contains(",", regex=False)]
+    return bool(with_comma.str.fullmatch(r"[-+0-9.]*,[0-9,.]*").any())
+
+
+def _plain_integers(cells: pd.Series) -> pd.Series | None:
+    """The cells as 64-bit integers, if those would be written just as the cells are."""
+    text = pa.array(cells)
     try:
-        integers = cells.astype("int64[pyarrow]")
-    except ValueError:  # beyond 64 bits, so they stay as written
-        return cells
-    return integers.astype("Int64" if cells.hasnans else "int64")
+        integers = text.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    if not integers.cast(text.type).equals(text):
+        return None
+    column = pd.Series(pd.arrays.ArrowExtensionArray(integers), cells.index, name=cells.name)
+    return column.astype("Int64" if cells.hasnans else "int64")
 
 
 def _plain_numbers(
@@ -102,9 +113,8 @@ def _times(cells: pd.Series, dayfirst: bool | None, required: bool) -> pd.Series
 def _layouts(cells: pd.Series) -> list[str]:
     """The date formats that a few of the cells may be in."""
     sample = cells.iloc[np.linspace(0, len(cells) - 1, 12).astype(int)]
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # pandas warns when a guess goes against dayfirst
+    # pandas warns when a guess goes against dayfirst.
+    with warnings.catch_warnings(action="ignore"):
         guesses = {
             guess_datetime_format(cell, dayfirst=first)
             for cell in sample

@@ -1,11 +1,16 @@
-"""Writing graph functions as a SavedModel."""
+"""Writing graph functions as a SavedModel, and running them from it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+from tensorflow.python.saved_model.loader_impl import SavedModelLoader
+
+Arrays = dict[str, np.ndarray]
 
 
 def write_archive(
@@ -32,3 +37,22 @@ def write_archive(
 
 def _plain(function: Callable) -> Callable:
     return lambda inputs: function(inputs)
+
+
+@contextmanager
+def session(folder: str | Path) -> Iterator[Callable[[str, Arrays], Arrays]]:
+    """Loads an export as TF Serving does, and gives a function that runs its signatures."""
+    with closing(tf.compat.v1.Session(graph=tf.Graph())) as loaded:
+        with loaded.graph.as_default():
+            signatures = SavedModelLoader(str(folder)).load(loaded, ["serve"]).signature_def
+
+        def tensors(infos: Any) -> dict[str, tf.Tensor]:
+            return {key: loaded.graph.get_tensor_by_name(info.name) for key, info in infos.items()}
+
+        feeds = {name: tensors(signature.inputs) for name, signature in signatures.items()}
+        fetches = {name: tensors(signature.outputs) for name, signature in signatures.items()}
+
+        def run(name: str, inputs: Arrays) -> Arrays:
+            return loaded.run(fetches[name], {feeds[name][key]: x for key, x in inputs.items()})
+
+        yield run

@@ -6,7 +6,8 @@ import grpc
 import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
-from tfrec.export.served import Arrays, Served
+from tfrec.export.archive import Arrays
+from tfrec.export.served import Served
 
 _ERRORS: dict[Any, tuple[type[Exception], str]] = {
     grpc.StatusCode.DEADLINE_EXCEEDED: (TimeoutError, "did not answer in time"),

@@ -5,62 +5,17 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter
 
 from tfrec.data.atomic import replacing
 from tfrec.data.events import SIGNALS
-from tfrec.data.ids import is_text
 from tfrec.export import context
 from tfrec.export.archive import write_archive
+from tfrec.export.checks import check_tflite
+from tfrec.export.quantized import quantized_table
 from tfrec.models.base import Recommender
 from tfrec.ranking.query import Request
 from tfrec.ranking.tables import Table
-
-NARROW = 8  # a table with fewer columns is not worth quantising
-
-
-class FloatTable(Table):
-    """A table that is stored once, however it is used."""
-
-    def dot(self, vectors: tf.Tensor) -> tf.Tensor:
-        return tf.matmul(vectors, self.values(), transpose_b=True)
-
-
-class Int8Table(Table):
-    """A table in one byte per number, with a scale for each row and each column."""
-
-    def __init__(self, values: np.ndarray) -> None:
-        # Columns first: a bias is far larger than the numbers beside it.
-        self.column_scales = np.maximum(np.sqrt(np.abs(values).max(0) * values.std(0)), 1e-12)
-        self.row_scales = (
-            np.maximum(np.abs(values / self.column_scales).max(1, keepdims=True), 1e-12) / 127
-        )
-        self.shape = values.shape
-        self._bytes = tf.constant(
-            np.round(values / self.column_scales / self.row_scales).astype(np.int8)
-        )
-
-    def rows(self, indices: tf.Tensor) -> tf.Tensor:
-        return (
-            tf.cast(tf.gather(self._bytes, indices), tf.float32)
-            * tf.gather(self.row_scales, indices)
-            * self.column_scales
-        )
-
-    def dot(self, vectors: tf.Tensor) -> tf.Tensor:
-        # Indices that depend on the input stop the converter from storing the table as floats.
-        every = tf.range(self.shape[0]) + tf.minimum(tf.shape(vectors)[0], 0)
-        whole = tf.cast(tf.gather(self._bytes, every), tf.float32)
-        return (
-            tf.matmul(vectors * self.column_scales, whole, transpose_b=True) * self.row_scales[:, 0]
-        )
-
-
-def _quantised(values: np.ndarray) -> Table:
-    wide = values.ndim == 2 and values.shape[1] >= NARROW and len(values) > 1
-    return Int8Table(values) if wide else FloatTable(values)
 
 
 def tflite(
@@ -80,9 +35,9 @@ def tflite(
     Returns:
         The file's path.
     """
-    scorer = model.make_scorer(table=_quantised if quantize else FloatTable, anonymous=True)
+    scorer = model.make_scorer(table=quantized_table if quantize else Table, anonymous=True)
     vocabulary, fields = model.data.items.vocabulary, scorer.model.context_fields()
-    penalties = scorer.penalties(denied=None if exclude is None else vocabulary.encode(exclude))
+    penalties = None if exclude is None else scorer.penalties(denied=vocabulary.encode(exclude))
     signals = [role for role in model.data.columns.by_role() if role in SIGNALS]
     categories = dict(context.categories(fields))
 
@@ -97,9 +52,7 @@ def tflite(
             tf.zeros([tf.shape(x["history"])[0]], tf.int32), history, context.encode(fields, given)
         )
         k = tf.clip_by_value(tf.reduce_max(x["k"]), 1, len(vocabulary) - 1)
-        items, scores = scorer.recommend(
-            request, k, known(x["exclude"]), tf.constant(penalties), True
-        )
+        items, scores = scorer.recommend(request, k, known(x["exclude"]), penalties, True)
         return {"items": items, "scores": scores}
 
     inputs: dict[str, Any] = {
@@ -121,7 +74,7 @@ def tflite(
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         content = converter.convert()
 
-    _check(model, content, exclude, tolerance=0.1 if quantize else 2e-3)
+    check_tflite(model, content, exclude, tolerance=0.1 if quantize else 2e-3)
     values = {
         name: dict(zip(f.fitted.values, f.columns.tolist(), strict=True))
         for name, f in categories.items()
@@ -132,32 +85,3 @@ def tflite(
             json.dumps({"items": vocabulary.ids.tolist(), "context": values}), encoding="utf-8"
         )
     return Path(path)
-
-
-def _check(model: Recommender, content: bytes, exclude: Any, tolerance: float) -> None:
-    """The converter can write a file that is silently wrong, so it is run before it is kept."""
-    runner = Interpreter(model_content=content).get_signature_runner()
-    users, items = model.data.users.vocabulary.ids, model.data.items.vocabulary.ids[:3]
-    stranger = (
-        max(users, key=len) + "?"
-        if is_text(users)
-        else min(set(range(len(users) + 1)) - set(users))
-    )
-    expected = model.recommend([stranger], 5, history=items, exclude=exclude)["score"].to_numpy()
-    for batch in (1, 2):
-        inputs = {
-            "history": np.tile(np.arange(1, len(items) + 1, dtype=np.int32), (batch, 1)),
-            "k": np.array([5], np.int32),
-        }
-        for name, details in runner.get_input_details().items():
-            listed = name == "exclude" or name.startswith("history")
-            missing = SIGNALS.get(
-                name.removeprefix("history_"), 0 if details["dtype"] == np.int32 else np.nan
-            )
-            shape = (batch, *([len(items)] if listed else details["shape"][1:]))
-            inputs.setdefault(name, np.full(shape, missing, details["dtype"]))
-        found = runner(**inputs)["scores"][-1, : len(expected)]
-        if not np.allclose(found, expected, atol=tolerance * (1 + np.abs(expected).max(initial=0))):
-            raise RuntimeError(
-                "The TFLite file was not written, since its scores differ from the model's."
-            )

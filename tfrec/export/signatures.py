@@ -65,11 +65,9 @@ class Signatures:
         self.model, self.data, self.default_k, self.scorer = model, model.data, k, model.scorer()
         self.users, self.items = Ids(self.data.users.vocabulary), Ids(self.data.items.vocabulary)
         self.item_ids = self.items.decoder()
-        self.penalties = Table(
-            self.scorer.penalties(
-                denied=None if exclude is None else self.data.items.vocabulary.encode(exclude)
-            )
-        )
+        self.excludes = exclude is not None
+        denied = self.data.items.vocabulary.encode(exclude) if self.excludes else None
+        self.penalties = Table(self.scorer.penalties(denied=denied))
         self.signals = [role for role in self.data.columns.by_role() if role in SIGNALS]
         self.fields = self.scorer.model.context_fields()
         self.categories = {
@@ -170,17 +168,13 @@ class Signatures:
 
     def recommend(self, x: Tensors) -> Tensors:
         exclude_seen = tf.expand_dims(x["exclude_seen"], 1) if "exclude_seen" in x else True
-        rest = (
-            self._longest(x),
-            self._item_list(x, "exclude"),
-            self.penalties.values(),
-            exclude_seen,
-        )
+        penalties = self.penalties.values() if self.excludes else None
+        rest = (self._longest(x), self._item_list(x, "exclude"), penalties, exclude_seen)
         if "candidates" in x:
-            return self._lists(
-                x, self.scorer.rank(self._request(x), self._item_list(x, "candidates"), *rest)
-            )
-        return self._lists(x, self.scorer.recommend(self._request(x), *rest))
+            ranked = self.scorer.rank(self._request(x), self._item_list(x, "candidates"), *rest)
+        else:
+            ranked = self.scorer.recommend(self._request(x), *rest)
+        return self._lists(x, ranked)
 
     def score(self, x: Tensors) -> Tensors:
         request, candidates = self._request(x), self._item_list(x, "candidates")

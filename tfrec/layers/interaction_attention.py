@@ -9,8 +9,7 @@ from tfrec.layers.products import batch_matmul
 
 
 def _softmax_over(logits: Any, mask: Any) -> Any:
-    # oneDNN would compile its own softmax anew for each shape.
-    return ops.exp(tf.nn.log_softmax(logits + (mask - 1) * 1e9))
+    return ops.softmax(logits + (mask - 1) * 1e9)
 
 
 def _shifts(matrix: Any, count: int, axis: int) -> Any:

@@ -11,7 +11,7 @@ from scipy import sparse
 from tfrec.data.events import is_seen
 from tfrec.ranking.interface import Encoded, Scoring
 from tfrec.ranking.query import Query, Request, completed
-from tfrec.ranking.tables import Table, UserLists
+from tfrec.ranking.tables import Catalogue, Table, UserLists
 from tfrec.ranking.top_k import (
     RULED_OUT,
     best_of_candidates,
@@ -19,6 +19,7 @@ from tfrec.ranking.top_k import (
     padded_width,
     rule_out,
 )
+from tfrec.tracing import Traced
 
 CHUNK = 8_192  # items scored at a time by a model whose score is no dot product
 
@@ -41,10 +42,10 @@ class Scorer:
         self.width = padded_width(len(self.data.items))
         self._make_table = table
         self.items = {name: table(values) for name, values in self._item_arrays().items()}
-        self.users = {
-            name: table(x) if anonymous else Table(x) for name, x in self._user_arrays().items()
-        }
-        self._functions: dict[Any, Any] = {}
+        self.users = {name: table(values) for name, values in self._user_arrays().items()}
+        self._catalogue = None
+        if model.dot_product:
+            self._catalogue = Catalogue(self.items["vector"], self.penalties(), scarce=anonymous)
         self._stored = self._seen = None
         if not anonymous:
             n_users, pairs = len(self.data.users), self.data.pairs
@@ -73,6 +74,8 @@ class Scorer:
         ):
             for name, values in arrays.items():
                 tables[name].assign(values)
+        if self._catalogue is not None:
+            self._catalogue.refresh()
         if "directions" in self.__dict__:
             self.directions.assign(self._directions())
 
@@ -109,6 +112,9 @@ class Scorer:
         return penalties
 
     def encode(self, request: Request) -> Encoded:
+        return self._traced("_encode", request)
+
+    def _encode(self, request: Request) -> Encoded:
         rows = {name: table.rows(request.user) for name, table in self.users.items()}
         for name, given in (request.user_rows or {}).items():
             rows[name] = tf.ensure_shape(given, rows[name].shape)
@@ -143,20 +149,23 @@ class Scorer:
         request: Request,
         k: tf.Tensor,
         denied: tf.Tensor,
-        penalties: tf.Tensor,
+        penalties: tf.Tensor | None,
         exclude_seen: Any,
     ) -> Ranked:
         """The top (items, scores) of the catalogue. Unused slots hold 0 and `RULED_OUT`."""
-        scores = tf.nn.bias_add(self._score_catalogue(self.encode(request)), penalties)
+        encoded = self.encode(request)
+        if self._catalogue is not None:
+            scores = self._catalogue.scores(encoded["vector"])
+        else:
+            scores = self._score_in_chunks(encoded) + self.penalties()
+        if penalties is not None:
+            scores += penalties
         scores = rule_out(scores, self._denied(request, denied, exclude_seen), not self.anonymous)
         return best_of_catalogue(scores, k, self.width)
 
-    def _score_catalogue(self, encoded: Encoded) -> tf.Tensor:
-        if self.model.dot_product:
-            return self.items["vector"].dot(encoded["vector"])
-
+    def _score_in_chunks(self, encoded: Encoded) -> tf.Tensor:
         def score(candidates: tf.Tensor) -> tf.Tensor:
-            return self.model.score_items(encoded, self.items, tf.expand_dims(candidates, 0))
+            return self._traced("_score", encoded, tf.expand_dims(candidates, 0))
 
         if self.width <= CHUNK or self.anonymous:  # TFLite can't run the loop
             return score(tf.range(self.width))
@@ -172,16 +181,21 @@ class Scorer:
         candidates: tf.Tensor,
         k: tf.Tensor,
         denied: tf.Tensor,
-        penalties: tf.Tensor,
+        penalties: tf.Tensor | None,
         exclude_seen: Any,
     ) -> Ranked:
         """As `recommend`, among each user's candidates."""
-        scores = self.score(request, candidates) + tf.gather(penalties, candidates)
+        scores = self.score(request, candidates)
+        if penalties is not None:
+            scores += tf.gather(penalties, candidates)
         denied = self._denied(request, denied, exclude_seen)
         return best_of_candidates(candidates, scores, k, denied, self.width)
 
     def score(self, request: Request, candidates: tf.Tensor) -> tf.Tensor:
-        return self.model.score_items(self.encode(request), self.items, candidates)
+        return self._traced("_score", self.encode(request), candidates)
+
+    def _score(self, encoded: Encoded, candidates: tf.Tensor) -> tf.Tensor:
+        return self.model.score_items(encoded, self.items, candidates)
 
     def predict(self, request: Request, candidates: tf.Tensor) -> tf.Tensor:
         return self.model.predict_items(self.encode(request), self.items, candidates)
@@ -199,25 +213,12 @@ class Scorer:
         scores = rule_out(scores, tf.concat([denied, column], 1), in_place=True)
         return best_of_catalogue(scores, k, self.width)
 
-    def run(self, method: str, *arguments: Any, **constants: str) -> Any:
-        """Calls a method on NumPy arrays, as a graph that is traced once for all sizes."""
-        flat = tf.nest.flatten(arguments)
-        given = [np.asarray(x) for x in flat if x is not None]
-        key = (
-            method,
-            *constants.values(),
-            repr(tf.nest.pack_sequence_as(arguments, [x is None for x in flat])),
-        )
-        if key not in self._functions:
-
-            def call(*tensors: tf.Tensor) -> Any:
-                remaining = iter(tensors)
-                filled = [None if x is None else next(remaining) for x in flat]
-                return getattr(self, method)(
-                    *tf.nest.pack_sequence_as(arguments, filled), **constants
-                )
-
-            specs = [tf.TensorSpec([None] * x.ndim, x.dtype) for x in given]
-            self._functions[key] = tf.function(call, autograph=False).get_concrete_function(*specs)
-        outputs = self._functions[key](*map(tf.convert_to_tensor, given))
+    def run(self, method: str, *arguments: Any) -> Any:
+        """Calls a method on NumPy arrays, and gives arrays."""
+        outputs = self._traced(method, *arguments)
         return tf.nest.map_structure(lambda tensor: tensor.numpy(), outputs)
+
+    @cached_property
+    def _traced(self) -> Traced:
+        """Calls a method by name. An export's signatures share the traces of their large parts."""
+        return Traced(lambda method, *arguments: getattr(self, method)(*arguments))

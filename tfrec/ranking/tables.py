@@ -5,8 +5,7 @@ import tensorflow as tf
 
 from tfrec.data.arrays import group_offsets
 
-# A table with this many rows keeps a transposed copy to multiply by, which is twice as quick.
-TRANSPOSED_FROM = 30_000
+TRANSPOSED_FROM = 30_000  # rows
 
 
 class Table:
@@ -15,12 +14,9 @@ class Table:
     def __init__(self, values: np.ndarray) -> None:
         self.shape = values.shape
         self._variable = tf.Variable(values, trainable=False)
-        self._transposed: tf.Variable | None = None
 
     def assign(self, values: np.ndarray) -> None:
         self._variable.assign(values)
-        if self._transposed is not None:
-            self._transposed.assign(values.T)
 
     def values(self) -> tf.Tensor:
         return tf.convert_to_tensor(self._variable)
@@ -31,12 +27,33 @@ class Table:
 
     def dot(self, vectors: tf.Tensor) -> tf.Tensor:
         """The [vectors, rows] inner products."""
-        if self.shape[0] < TRANSPOSED_FROM:
-            return tf.matmul(vectors, self.values(), transpose_b=True)
-        if self._transposed is None:
-            with tf.init_scope():
-                self._transposed = tf.Variable(self._variable.numpy().T, trainable=False)
-        return tf.matmul(vectors, self._transposed)
+        return tf.matmul(vectors, self.values(), transpose_b=True)
+
+
+class Catalogue:
+    """Scores every row of a table, plus a fixed penalty for each.
+
+    A large table gets a transposed copy with the penalties as its last row, unless memory is
+    `scarce`. The scores are then one plain product, which is up to twice as quick.
+    """
+
+    def __init__(self, table: Table, penalties: np.ndarray, scarce: bool) -> None:
+        self._table, self._penalties = table, penalties
+        large = len(penalties) >= TRANSPOSED_FROM
+        self._copy = Table(self._transposed()) if large and not scarce else None
+
+    def _transposed(self) -> tf.Tensor:
+        return tf.concat([tf.transpose(self._table.values()), self._penalties[None]], 0)
+
+    def refresh(self) -> None:
+        if self._copy is not None:
+            self._copy.assign(self._transposed())
+
+    def scores(self, vectors: tf.Tensor) -> tf.Tensor:
+        if self._copy is None:
+            return self._table.dot(vectors) + self._penalties
+        padded = tf.pad(vectors, [[0, 0], [0, 1]], constant_values=1.0)
+        return tf.matmul(padded, self._copy.values())
 
 
 class UserLists:

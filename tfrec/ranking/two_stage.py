@@ -24,7 +24,6 @@ class TwoStageScorer(Scorer):
         self.data = data
         self.model, self.width, self.items = ranker.model, ranker.width, ranker.items
         self.retriever, self.ranker, self.n_candidates = retriever, ranker, n_candidates
-        self._functions = {}
 
         def indices(source: Any, target: Any, size: int) -> np.ndarray:
             found = target.vocabulary.encode(source.vocabulary.ids)
@@ -74,7 +73,7 @@ class TwoStageScorer(Scorer):
         request: Request,
         k: tf.Tensor,
         denied: tf.Tensor,
-        penalties: tf.Tensor,
+        penalties: tf.Tensor | None,
         exclude_seen: Any,
     ) -> Ranked:
         ruled_out = self._to_retriever.rows(self._denied(request, denied, exclude_seen))
@@ -82,7 +81,7 @@ class TwoStageScorer(Scorer):
             self._for_retriever(request),
             tf.maximum(k, self.n_candidates),
             ruled_out,
-            self._retriever_penalties(penalties),
+            None if penalties is None else self._retriever_penalties(penalties),
             False,
         )
         return self.rank(request, self._to_ranker.rows(found), k, denied, penalties, False)
@@ -90,8 +89,7 @@ class TwoStageScorer(Scorer):
     def similar(
         self, items: tf.Tensor, k: tf.Tensor, denied: tf.Tensor, penalties: tf.Tensor
     ) -> Ranked:
-        own = (self._to_retriever.rows(x) for x in (items, denied))
-        found, scores = self.retriever.similar(
-            next(own), k, next(own), self._retriever_penalties(penalties)
-        )
+        items, denied = self._to_retriever.rows(items), self._to_retriever.rows(denied)
+        penalties = self._retriever_penalties(penalties)
+        found, scores = self.retriever.similar(items, k, denied, penalties)
         return self._to_ranker.rows(found), scores

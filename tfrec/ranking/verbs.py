@@ -21,7 +21,7 @@ PAIR_COST = 1024  # floats in memory for each score of a model that is no dot pr
 class _Filters:
     """Allow and deny lists: `penalties` for everyone, and lists for single rows."""
 
-    penalties: np.ndarray
+    penalties: np.ndarray | None
     candidates: Lists | None
     denied: Lists
 
@@ -36,15 +36,15 @@ class _Filters:
                 return None, None
             ids, owners = Lists.split_given(given, asked, column, vocabulary.name)
             items = known_items(vocabulary, ids, "candidates") if warn else vocabulary.encode(ids)
-            return (
-                (items, None)
-                if owners is None
-                else (None, Lists.of(asked, owners, {"item": items}))
-            )
+            if owners is None:
+                return items, None
+            return None, Lists.of(asked, owners, {"item": items})
 
         (allowed, own_allowed), (denied, own_denied) = read(candidates, True), read(exclude, False)
         nothing = Lists.of(asked, None, {"item": np.zeros(0, np.int32)})
-        return cls(scorer.penalties(allowed, denied), own_allowed, own_denied or nothing)
+        for_everyone = allowed is not None or denied is not None
+        penalties = scorer.penalties(allowed, denied) if for_everyone else None
+        return cls(penalties, own_allowed, own_denied or nothing)
 
 
 def recommend(
@@ -86,7 +86,7 @@ def similar_items(
     filters = _Filters.of(scorer, ids, "similar", candidates, exclude)
 
     def answer(rows: np.ndarray) -> Any:
-        penalties = filters.penalties
+        penalties = scorer.penalties() if filters.penalties is None else filters.penalties
         if filters.candidates is not None:
             allowed = scorer.penalties(filters.candidates.pad(rows)["item"][0])
             penalties = np.minimum(penalties, allowed)
@@ -144,9 +144,7 @@ def predict(scorer: Scorer, pairs: pd.DataFrame) -> np.ndarray:
 
 def encoded_rows(asked: Asked, name: str) -> pd.DataFrame:
     """One entry of the model's `encode_users`, by user."""
-    parts = list(
-        asked.answers(lambda rows: asked.scorer.run("encoded", asked.request(rows), name=name))
-    )
+    parts = list(asked.answers(lambda rows: asked.scorer.run("encoded", asked.request(rows), name)))
     values = None
     if parts:
         rows, found = map(np.concatenate, zip(*parts, strict=True))

@@ -72,6 +72,7 @@ class Blocks:
         pairs: The pairs, by user.
         is_target: In training all of them. Otherwise the chosen ones, and the rest are history.
         runs: The examples: runs of one user's pairs that hold a chosen pair.
+        whole: Whether every block has all the items that have a pair.
     """
 
     def __init__(
@@ -94,6 +95,7 @@ class Blocks:
         self.item_counts = np.bincount(self.pairs.item, minlength=len(data.items))
         # An item with no event may never have been on offer, so it is no negative example.
         self._active = np.flatnonzero(self.item_counts)
+        self.whole = len(self._active) <= WHOLE_CATALOGUE
 
     def count(self, batch_size: int | None) -> float:
         """How many blocks make an epoch."""
@@ -108,7 +110,7 @@ class Blocks:
 
     def item_chances(self, n_runs: int, counts: np.ndarray) -> np.ndarray:
         """The chance that a block of so many runs has items with these counts of pairs."""
-        if len(self._active) <= WHOLE_CATALOGUE:
+        if self.whole:
             return (counts > 0).astype(np.float32)
         missed = (1 - n_runs / len(self.runs)) ** counts * np.exp(-EXTRA_ITEMS / len(self._active))
         return np.where(counts > 0, 1 - missed, 0).astype(np.float32)
@@ -116,8 +118,7 @@ class Blocks:
     def block(self, runs: np.ndarray, rng: np.random.Generator) -> Block:
         users, lengths = self._users[runs], self._lengths[runs]
         pairs = ranges(self._starts[runs], lengths)
-        whole = len(self._active) <= WHOLE_CATALOGUE
-        extra = self._active if whole else rng.choice(self._active, EXTRA_ITEMS)
+        extra = self._active if self.whole else rng.choice(self._active, EXTRA_ITEMS)
         items, column = distinct(np.append(self.pairs.item[pairs], extra), len(self.item_counts))
         return Block(
             users,

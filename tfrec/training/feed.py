@@ -88,4 +88,7 @@ class Feed:
                 tensor.set_shape([None] * array.ndim)
             return from_arrays(tensors, example)
 
-        return numbers.map(build).prefetch(2)
+        # There is nothing to tune, and the tuner's thread can take seconds to stop.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        return numbers.map(build).prefetch(2).with_options(options)

@@ -5,7 +5,6 @@ own items and 0 for the rest, and the rest have the confidence b. With the items
 (b V'V + penalty I)^(-1/2), the answer is the prior's part plus a weighted sum of the row's items.
 """
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from scipy import sparse
 
 from tfrec.data.arrays import batches_by_length, pad_rows
 from tfrec.layers.products import dots, pool
+from tfrec.tracing import Traced
 
 STEPS = 6  # of conjugate gradients; whitening leaves few distinct eigenvalues
 BATCH_FLOATS = 2**21
@@ -58,22 +58,13 @@ def item_weights(
     return root * solution
 
 
-@cache
-def _batch_solver() -> Any:
-    def solve(
-        table: tf.Tensor,
-        columns: tf.Tensor,
-        confidence: tf.Tensor,
-        unobserved: tf.Tensor,
-        start: tf.Tensor,
-    ) -> Any:
-        items = tf.gather(table, columns)
-        return pool(item_weights(items, confidence, unobserved, dots(start, items)), items)
-
-    matrix, indices = tf.TensorSpec([None, None]), tf.TensorSpec([None, None], tf.int32)
-    return tf.function(solve, autograph=False).get_concrete_function(
-        matrix, indices, matrix, tf.TensorSpec([]), matrix
-    )
+@Traced
+def _own_part(
+    table: tf.Tensor, columns: tf.Tensor, confidence: tf.Tensor, unobserved: Any, start: tf.Tensor
+) -> tf.Tensor:
+    """What each row's own items add to the prior's part, which is `start`."""
+    items = tf.gather(table, columns)
+    return pool(item_weights(items, confidence, unobserved, dots(start, items)), items)
 
 
 def solve_rows(
@@ -93,8 +84,9 @@ def solve_rows(
             pad_rows(x, confidence.indptr[rows], lengths[rows])
             for x in (confidence.indices, confidence.data)
         )
-        given = (table, columns.astype(np.int32), weights, np.float32(unobserved), solved[rows])
-        solved[rows] += _batch_solver()(*map(tf.convert_to_tensor, given)).numpy()
+        start = solved[rows]
+        own = _own_part(table, columns.astype(np.int32), weights, np.float32(unobserved), start)
+        solved[rows] = start + own.numpy()
     return tf.matmul(solved, whiten).numpy(), whiten
 
 

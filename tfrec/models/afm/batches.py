@@ -58,6 +58,8 @@ class AFMBatches:
             seen = self.blocks.by_run(self.is_history)
             self.tastes = seen @ directions(network.audience.table.numpy())
             self.n_seen = seen.sum(1)[:, None]
+        self.prior_weight = PRIOR_WEIGHT / max(1, len(pairs))
+        self._catalogue_features: dict[str, Any] = {}
         self._value_chances: dict[tuple[str, int], np.ndarray] = {}
 
     def __call__(self, runs: np.ndarray, rng: np.random.Generator) -> Batch:
@@ -78,7 +80,7 @@ class AFMBatches:
         return inputs, targets
 
     def _embedding_inputs(self, block: Block) -> dict[str, Any]:
-        weight = PRIOR_WEIGHT / len(self.ratings)
+        weight = self.prior_weight
         inputs = {
             "user": np.where(block.users < self.network.schema.users.rows, block.users, 0),
             "user_prior": weight / block.user_chance,
@@ -86,17 +88,26 @@ class AFMBatches:
             "item": block.items,
             "item_prior": weight / block.item_chance,
         }
-        for side, entities, rows in (
-            ("item", self.data.items, block.items),
-            ("user", self.data.users, block.users),
-        ):
-            if len(entities.fields):
-                inputs |= bags(entities, self.features[side][rows], side)
-                chances = self._chances(side, len(block.users))[inputs[f"{side}_values"]]
-                inputs[f"{side}_value_prior"] = np.where(
-                    chances > 0, weight / np.maximum(chances, 1e-9), 0
-                )
+        if len(self.data.users.fields):
+            inputs |= self._feature_inputs("user", block.users, len(block.users))
+        if len(self.data.items.fields):
+            inputs |= self._item_features(block)
         return inputs
+
+    def _item_features(self, block: Block) -> dict[str, Any]:
+        n_runs = len(block.users)
+        if not self.blocks.whole:
+            return self._feature_inputs("item", block.items, n_runs)
+        if not self._catalogue_features:  # every block has the same items
+            self._catalogue_features = self._feature_inputs("item", block.items, n_runs)
+        return self._catalogue_features
+
+    def _feature_inputs(self, side: str, rows: np.ndarray, n_runs: int) -> dict[str, Any]:
+        entities = self.data.items if side == "item" else self.data.users
+        inputs = bags(entities, self.features[side][rows], side)
+        chances = self._chances(side, n_runs)[inputs[f"{side}_values"]]
+        priors = np.where(chances > 0, self.prior_weight / np.maximum(chances, 1e-9), 0)
+        return inputs | {f"{side}_value_prior": priors}
 
     def _chances(self, side: str, n_runs: int) -> np.ndarray:
         """The chance that a block of so many runs has each feature value."""

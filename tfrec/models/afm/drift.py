@@ -28,7 +28,8 @@ class Drift:
         self.pairs = pairs
         self.known = known & ~np.isnan(pairs.columns["rating"])
         ratings = pairs.columns["rating"][self.known].astype(np.float64)
-        self.mean, self.std = (ratings.mean(), ratings.std() or 1) if len(ratings) else (0, 1)
+        self.mean = float(ratings.mean()) if len(ratings) else 0.0
+        self.std = (float(ratings.std()) if len(ratings) else 0.0) or 1.0
         items = pairs.item[self.known]
         self.totals = np.bincount(items, (ratings - self.mean) / self.std, n_items)
         self.counts = np.bincount(items, minlength=n_items)

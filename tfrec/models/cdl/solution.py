@@ -40,7 +40,7 @@ class Solution(keras.layers.Layer):
         """Solves for users, and then for the items in `table`. Returns the loss for each item."""
         user_penalty, item_penalty = settings["user_penalty"], settings["item_penalty"]
         by_item = likes.T.tocsr()
-        n_users = max(1, np.count_nonzero(np.diff(likes.indptr)))
+        n_users = int(np.count_nonzero(np.diff(likes.indptr))) or 1
         density = likes.nnz / n_users / likes.shape[1]
         b = settings["unobserved"] or float(np.clip(20 * density, 0.01, 0.3))
         vectors = table.numpy()

@@ -1,0 +1,50 @@
+"""Functions that run as graphs, and are traced once for all sizes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+class Traced:
+    """Traces a function once for each nesting of its arguments.
+
+    Arrays may then have any size. Within another graph, tensors keep the sizes that are known
+    there, and all graphs that make the same call share one trace. None and strings are constants.
+    """
+
+    def __init__(self, function: Callable) -> None:
+        self._function = function
+        self._graphs: dict[str, Any] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        flat = [_as_tensor(x) for x in tf.nest.flatten(arguments)]
+        tensors = [x for x in flat if tf.is_tensor(x)]
+        specs = [_spec(x) if tf.is_tensor(x) else x for x in flat]
+        key = repr(tf.nest.pack_sequence_as(arguments, specs))
+        if key not in self._graphs:
+            self._graphs[key] = self._trace(tf.nest.pack_sequence_as(arguments, specs))
+        return self._graphs[key](*tensors)
+
+    def _trace(self, nest: tuple) -> Any:
+        flat = tf.nest.flatten(nest)
+
+        def call(*tensors: tf.Tensor) -> Any:
+            given = iter(tensors)
+            filled = [next(given) if isinstance(x, tf.TensorSpec) else x for x in flat]
+            return self._function(*tf.nest.pack_sequence_as(nest, filled))
+
+        specs = [x for x in flat if isinstance(x, tf.TensorSpec)]
+        return tf.function(call, autograph=False).get_concrete_function(*specs)
+
+
+def _as_tensor(value: Any) -> Any:
+    if value is None or isinstance(value, str) or tf.is_tensor(value):
+        return value
+    return tf.convert_to_tensor(np.asarray(value))
+
+
+def _spec(tensor: tf.Tensor) -> tf.TensorSpec:
+    shape = tensor.shape if tf.is_symbolic_tensor(tensor) else [None] * tensor.ndim
+    return tf.TensorSpec(shape, tensor.dtype)
