@@ -5,13 +5,13 @@ import time
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 import tfrec
 from benchmarks import dumn_variants as variants
 from benchmarks import tasks
 from benchmarks.harness import SEEDS, main, measure, peer, report
 from benchmarks.timing import latencies
+from tfrec.export.archive import session
 from tfrec.models import DUMN
 
 LOGS = ("KuaiRand", "movie feedback")
@@ -62,18 +62,15 @@ def speed():
     request = {
         "user": [user],
         "k": [10],
-        "candidates": [task.train.items["movieId"][:500]],
+        "candidates": [task.train.items["movieId"][:500].to_numpy()],
         "candidates_length": [500],
     }
     request |= {"exclude": [[0]], "exclude_length": [0], "exclude_seen": [False]}
-    with tempfile.TemporaryDirectory() as folder:
-        loaded = tf.saved_model.load(str(tfrec.export.saved_model(model, folder)))
-    rank = loaded.signatures["rank"]
-    tensors = {
-        name: tf.constant(np.array(request[name]), spec.dtype)
-        for name, spec in rank.structured_input_signature[1].items()
-    }
-    waits = latencies(lambda _: rank(**tensors)["items"].numpy())
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        session(tfrec.export.saved_model(model, folder)) as run,
+    ):
+        waits = latencies(lambda _: run("rank", request))
     report(
         "DUMN",
         {"rows/s": len(task.train) / np.diff(stamps).min(), "500 candidates, ms": waits["p50 ms"]},

@@ -18,12 +18,13 @@ class Shape:
     items: int
     one_user: int = 0  # events that belong to a single user
     more_features: int = 0
+    epochs: int | None = None  # by default, each model's own
 
 
 SHAPES = {
     "10k": Shape(10_000, 500, 1_000),
     "1m": Shape(1_000_000, 50_000, 20_000),
-    "10m": Shape(10_000_000, 500_000, 200_000),
+    "10m": Shape(10_000_000, 500_000, 200_000, epochs=1),
     "odd": Shape(200_000, 5_000, 20_000, one_user=100_000, more_features=20),
 }
 COLUMNS = {
@@ -74,7 +75,10 @@ def write(shape: Shape, folder: Path) -> None:
         "text": [" ".join(f"w{w}" for w in row) for row in words],
     }
     table |= {f"extra{k}": rng.integers(0, 30, shape.items) for k in range(shape.more_features)}
-    pd.DataFrame(events).to_csv(folder / "events.csv", index=False)
+    log = pd.DataFrame(events)
+    log.to_csv(folder / "events.csv", index=False)
+    # Only to time `tfrec evaluate` on: the commands train on every event.
+    log.tail(1_000).assign(time=log["time"].max() + 1).to_csv(folder / "test.csv", index=False)
     pd.DataFrame(table).to_csv(folder / "items.csv", index=False)
 
 

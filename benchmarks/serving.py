@@ -12,7 +12,7 @@ from ai_edge_litert.interpreter import Interpreter
 import tfrec
 from benchmarks import tasks
 from benchmarks.harness import main, report, run_peer
-from benchmarks.scale import tflite_call
+from benchmarks.steps import tflite_call
 from benchmarks.timing import latencies
 from tfrec.export.archive import session
 from tfrec.models import AFM, CDL, DUMN, KTGAN, TwoStage

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+TEST_SHARE = 0.02  # the latest of the generated events
+MOST_USERS = 50_000  # who get lists in the step "Many users"
+
 
 def latencies(call: Callable[[int], object], repeats: int = 200) -> dict:
     """Calls with 0, 1, 2, ..., after a few calls to warm up."""
@@ -16,6 +19,10 @@ def latencies(call: Callable[[int], object], repeats: int = 200) -> dict:
         call(number)
         waits.append(1000 * (time.perf_counter() - started))
     return {"p50 ms": np.median(waits[5:]), "p99 ms": np.quantile(waits[5:], 0.99)}
+
+
+def median_ms(call: Callable[[int], object]) -> float:
+    return latencies(call, 25)["p50 ms"]
 
 
 def peak_memory() -> float:

@@ -7,6 +7,7 @@ import sys
 import time
 import types
 
+import lightgbm as lgb
 import numpy as np
 import pandas as pd
 from sklearn.metrics import log_loss, roc_auc_score
@@ -36,32 +37,35 @@ def quality(clicks, chances):
     }
 
 
-def lightgbm(folder, metrics):
-    import lightgbm
-
-    (log, (train, stop, test)), started = whole_log(Data(folder)), time.perf_counter()
-    features, kinds = (
-        [log[["context", "category"]].astype("category")],
-        ["shown", "click", "like", "dislike"],
-    )
+def running_counts(log, test):
+    """Each row's counts and rates of feedback on strictly earlier rows, by several keys."""
+    features = [log[["context", "category"]].astype("category")]
+    kinds = ["shown", "click", "like", "dislike"]
     for keys in (["user"], ["user", "category"], ["user", "context"], ["item"], ["category"]):
         known = log.assign(shown=1.0)
         known.loc[test & ("user" not in keys), kinds] = 0  # items' counts stop at the split
         at_each_time = known.groupby([*keys, "time"])[kinds].sum()
-        earlier = log[[*keys, "time"]].join(
-            at_each_time.groupby(keys).cumsum() - at_each_time, on=[*keys, "time"]
-        )[kinds]
+        before = at_each_time.groupby(keys).cumsum() - at_each_time
+        earlier = log[[*keys, "time"]].join(before, on=[*keys, "time"])[kinds].astype(np.float32)
         features += [earlier, earlier[kinds[1:]].div(earlier["shown"], axis=0)]
-    x = pd.concat(features, axis=1, ignore_index=True)
-    model = lightgbm.LGBMClassifier(
+    return pd.concat(features, axis=1, ignore_index=True)
+
+
+def boosted(x, clicks, train, stop):
+    model = lgb.LGBMClassifier(
         n_estimators=1000, learning_rate=0.05, min_child_samples=100, verbose=-1
     )
-    model.fit(
-        x[train],
-        log["click"][train],
-        eval_set=[(x[stop], log["click"][stop])],
-        callbacks=[lightgbm.early_stopping(30, verbose=False)],
+    patience = lgb.early_stopping(30, verbose=False)
+    return model.fit(
+        x[train], clicks[train], eval_set=[(x[stop], clicks[stop])], callbacks=[patience]
     )
+
+
+def lightgbm(folder, metrics):
+    log, (train, stop, test) = whole_log(Data(folder))
+    started = time.perf_counter()
+    x = running_counts(log, test)
+    model = boosted(x, log["click"], train, stop)
     seconds = time.perf_counter() - started
     return quality(log["click"][test], model.predict_proba(x[test])[:, 1]) | {"seconds": seconds}
 

@@ -8,6 +8,7 @@ from scipy import sparse
 from tfrec.data.arrays import cut_runs, distinct, group_offsets, ranges
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
+from tfrec.data.fields import Fields
 from tfrec.data.histories import Stream, streams
 from tfrec.models.dumn.network import Network
 from tfrec.training.batches import Batch, Batches
@@ -15,6 +16,7 @@ from tfrec.training.inputs import bag_inputs
 
 BATCH_ROWS = 512
 RUN_LENGTH = 40  # impressions that share a copy of the histories
+WIDTH_STEP = 8  # histories are padded to a multiple, since oneDNN compiles for each new shape
 MOST_STEPS = 4_000  # in an epoch; a larger log gets larger batches
 # In training this share is shown as unknown, which is how the model learns to serve newcomers.
 HIDDEN_USERS, HIDDEN_CONTEXT = 0.8, 0.02
@@ -79,19 +81,8 @@ class Impressions:
         )
 
         def plan(rng: np.random.Generator) -> list[np.ndarray]:
-            order = np.argsort(
-                np.log(seen + self.lengths + 8) + rng.uniform(0, 1.5, len(self.starts))
-            )
-            filled = np.cumsum(self.lengths[order])
-            cuts = np.searchsorted(filled, np.arange(1, n_batches) * filled[-1] / n_batches)
-            steps = np.arange(1, n_batches)  # no batch may be empty
-            cuts = (
-                np.minimum(
-                    np.maximum.accumulate(np.maximum(cuts - steps, 0)), len(order) - n_batches
-                )
-                + steps
-            )
-            parts = np.split(order, cuts)
+            order = np.argsort(np.log(seen + self.lengths + 8) + rng.uniform(0, 1.5, len(seen)))
+            parts = np.split(order, _even_cuts(self.lengths[order], n_batches))
             return [parts[i] for i in rng.permutation(n_batches)]
 
         return Batches(n_batches, plan, self)
@@ -130,8 +121,10 @@ class Impressions:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The entries that any row of each run needs, newest first, and which of them are real."""
         newest, oldest = counts[:, -1:], np.maximum(counts[:, :1] - self.kept, 0)
-        place = newest - 1 - np.arange((newest - oldest).max(initial=1))
-        return np.where(place >= oldest, stream.offsets[users][:, None] + place, 0), place >= oldest
+        width = -(-(newest - oldest).max(initial=1) // WIDTH_STEP) * WIDTH_STEP
+        place = newest - 1 - np.arange(width)
+        real = place >= oldest
+        return np.where(real, stream.offsets[users][:, None] + place, 0), real
 
     def _prior(self, x: dict, name: str, ids: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Each use of an embedding pays its share of that embedding's KL."""
@@ -145,25 +138,25 @@ class Impressions:
         lengths: np.ndarray,
         rng: np.random.Generator,
     ) -> None:
+        if not len(self.data.context):
+            x["situation"] = np.zeros((*grid.shape, 1), np.int32)
+            return
         context = self.rows.context[rows]
         if self.training:
-            context.data *= np.repeat(
-                rng.random(len(rows)) > HIDDEN_CONTEXT, np.diff(context.indptr)
-            )
+            shown = rng.random(len(rows)) > HIDDEN_CONTEXT
+            context.data *= np.repeat(shown, np.diff(context.indptr))
             context.eliminate_zeros()
-        x["situation"] = self.data.context.situations(context)[
-            grid - grid[:, :1] + (np.cumsum(lengths) - lengths)[:, None]
-        ]
-        self._add_bags(x, "context", context, np.ones(len(rows)), self.data.context)
+        in_batch = grid - grid[:, :1] + (np.cumsum(lengths) - lengths)[:, None]
+        x["situation"] = self.data.context.situations(context)[in_batch]
+        self._add_bags(x, "context", self.data.context, context, np.ones(len(rows)))
 
     def _add_bags(
-        self, x: dict, side: str, features: sparse.csr_array, uses: np.ndarray, fields: Any
+        self, x: dict, side: str, fields: Fields, features: sparse.csr_array, uses: np.ndarray
     ) -> None:
-        if len(fields):
-            x |= bag_inputs(side, fields, features)
-            values, bags = x[f"{side}_values"], x[f"{side}_bags"]
-            counts = np.bincount(bags.indices, np.repeat(uses, np.diff(bags.indptr)), len(values))
-            x[f"{side}_value_prior"] = self._prior(x, f"{side}_value", values, counts)
+        x |= bag_inputs(side, fields, features)
+        values, bags = x[f"{side}_values"], x[f"{side}_bags"]
+        counts = np.bincount(bags.indices, np.repeat(uses, np.diff(bags.indptr)), len(values))
+        x[f"{side}_value_prior"] = self._prior(x, f"{side}_value", values, counts)
 
     def _add_items(self, x: dict, rows: np.ndarray) -> None:
         """Lists each item once, and replaces the batch's items by their places in that list."""
@@ -179,7 +172,8 @@ class Impressions:
             "item_prior": self._prior(x, "item", items, uses),
             "sketch": self.sketches[items],
         }
-        self._add_bags(x, "item", self.data.items.features[items], uses, self.data.items.fields)
+        if len(fields := self.data.items.fields):
+            self._add_bags(x, "item", fields, self.data.items.features[items], uses)
 
     def _add_users(
         self, x: dict, users: np.ndarray, lengths: np.ndarray, rng: np.random.Generator
@@ -189,7 +183,16 @@ class Impressions:
             "user": users * shown,
             "user_prior": self._prior(x, "user", users, lengths * shown / (1 - HIDDEN_USERS)),
         }
-        self._add_bags(x, "user", self.data.users.features[users], lengths, self.data.users.fields)
+        if len(fields := self.data.users.fields):
+            self._add_bags(x, "user", fields, self.data.users.features[users], lengths)
+
+
+def _even_cuts(lengths: np.ndarray, n_parts: int) -> np.ndarray:
+    """Where to split runs into parts with about as many rows each. No part is empty."""
+    filled, steps = np.cumsum(lengths), np.arange(1, n_parts)
+    cuts = np.searchsorted(filled, steps * filled[-1] / n_parts)
+    spare = np.maximum.accumulate(np.maximum(cuts - steps, 0))
+    return np.minimum(spare, len(lengths) - n_parts) + steps
 
 
 def _at(values: np.ndarray, positions: np.ndarray) -> np.ndarray:

@@ -51,10 +51,8 @@ class Network:
             BagSum(),
             OrthogonalMapping(1e-2) if settings["orthogonal"] else None,
         )
-        self.summaries = {
-            kind: Summary(settings["history"], settings["heads"], settings["band"], next(seeds))
-            for kind in kinds
-        }
+        has_situations = bool(schema.context.named("Category"))
+        self.summaries = {kind: Summary(settings, has_situations, next(seeds)) for kind in kinds}
         self.memories: dict[str, Any] = {}
         self.fusions: dict[str, Any] = {}
         for kind in kinds if settings["memory"] else []:

@@ -21,9 +21,10 @@ class Summary(keras.layers.Layer):
     that share its features. Everything is zero for an empty history.
     """
 
-    def __init__(self, length: int, heads: int, band: int | None, seed: int) -> None:
+    def __init__(self, settings: dict[str, Any], has_situations: bool, seed: int) -> None:
         super().__init__()
-        self.length, self.attention = length, InteractionAttention(heads, band, seed)
+        self.length, self.has_situations = settings["history"], has_situations
+        self.attention = InteractionAttention(settings["heads"], settings["band"], seed)
 
     def build(self, history_shape: dict, rows_shape: dict) -> None:
         self.attention.build(history_shape["vector"], rows_shape["query"])
@@ -60,6 +61,8 @@ class Summary(keras.layers.Layer):
         for _ in range(N_SPANS):
             counts.append(ops.sum(recency, 2))
             recency = ops.square(ops.square(recency))
+        if not self.has_situations:  # so every entry is in the same one
+            return [*counts, ops.sum(visible, 2)]
         for field in range(history["situation"].shape[2]):
             own = ops.expand_dims(rows["situation"][:, :, field], 2)
             theirs = ops.expand_dims(history["situation"][:, :, field], 1)
@@ -67,7 +70,6 @@ class Summary(keras.layers.Layer):
         return counts
 
     def compute_output_shape(self, history_shape: dict, rows_shape: dict) -> tuple:
-        n_counts = (
-            1 + N_SPANS + history_shape["situation"][2] + history_shape["sketch"][2] // SKETCH_SIZE
-        )
+        n_fields = history_shape["sketch"][2] // SKETCH_SIZE
+        n_counts = 1 + N_SPANS + history_shape["situation"][2] + n_fields
         return (None, None, history_shape["vector"][2]), (None, None, n_counts)
