@@ -54,7 +54,8 @@ def attention():
     report("ML-100K fold 1, MLP", measure(AFM, tasks.ratings(1), interaction="mlp"))
     model = AFM(planted.train)
     model.fit(verbose=0)
-    shares, causes = model.attention(shop.users["user"]), shop.users["chooses_by"].to_numpy()
+    shares = model.attention(shop.users["user"])
+    causes = shop.users["chooses_by"].to_numpy()
     print(
         shares.groupby(causes).mean().round(2),
         "\nright field first:",

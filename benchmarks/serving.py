@@ -32,10 +32,8 @@ def top_k():
         }
     )
     items = pd.DataFrame({"item": range(n_items), "kind": rng.integers(0, 5000, n_items)})
-    data, users = (
-        tfrec.Dataset(events, items=items, item_features={"kind": tfrec.Category()}),
-        np.arange(n_users),
-    )
+    data = tfrec.Dataset(events, items=items, item_features={"kind": tfrec.Category()})
+    users = np.arange(n_users)
     model = CDL(data, dim=dim)
     model.fit(epochs=1, verbose=0)
     with (
@@ -75,11 +73,9 @@ def overlap(model, paths: list[Path]) -> float:
         item: n + 1
         for n, item in enumerate(json.loads(Path(f"{paths[0]}.json").read_text())["items"])
     }
-    runners, events, shared = (
-        [Interpreter(str(path)).get_signature_runner() for path in paths],
-        model.data.events,
-        [],
-    )
+    runners = [Interpreter(str(path)).get_signature_runner() for path in paths]
+    events = model.data.events
+    shared = []
     assert numbers[model.data.items.vocabulary.ids[0]] == 1  # so the model's indices can be fed
     for user in range(1, 201):
         own = events.take(events.user == user)

@@ -84,10 +84,8 @@ def deepctr(folder, metrics, model, most_epochs=3):
     keys = (clicked["user"] + 1j * clicked["time"]).to_numpy()
     first, last = (np.searchsorted(keys, log["user"] + 1j * times) for times in (-1, log["time"]))
     x["seq_length"] = np.minimum(last - first, HISTORY)
-    places, real = (
-        (last - x["seq_length"])[:, None] + np.arange(HISTORY),
-        np.arange(HISTORY) < x["seq_length"][:, None],
-    )
+    places = (last - x["seq_length"])[:, None] + np.arange(HISTORY)
+    real = np.arange(HISTORY) < x["seq_length"][:, None]
     for name in ("item", "category"):
         x[f"hist_{name}"] = clicked[name].to_numpy(np.int32)[places * real] * real
         column = SparseFeat(f"hist_{name}", int(x[name].max()) + 1, 16, embedding_name=name)
@@ -110,11 +108,11 @@ def deepctr(folder, metrics, model, most_epochs=3):
         best = (loss, network.get_weights())
     seconds = time.perf_counter() - started
     network.set_weights(best[1])
-    serve, request, waits = (
-        tf.function(network),
-        {name: tf.constant(v[:500].reshape(500, -1), tf.int32) for name, v in rows(test).items()},
-        [],
-    )
+    serve = tf.function(network)
+    request = {
+        name: tf.constant(v[:500].reshape(500, -1), tf.int32) for name, v in rows(test).items()
+    }
+    waits = []
     for _ in range(30):
         began = time.perf_counter()
         serve(request).numpy()

@@ -10,10 +10,8 @@ class Data:
         self.train, self.test = (
             pd.read_parquet(f"{folder}/{part}.parquet") for part in ("train", "test")
         )
-        self.features, self.more = (
-            sparse.csr_matrix(sparse.load_npz(f"{folder}/features.npz")),
-            np.load(f"{folder}/more.npz"),
-        )
+        self.features = sparse.csr_matrix(sparse.load_npz(f"{folder}/features.npz"))
+        self.more = np.load(f"{folder}/more.npz")
         self.shape = (int(self.more["n_users"]), self.features.shape[0])
 
     def matrix(self, rows):
@@ -40,7 +38,9 @@ class Data:
     def list_metric(self, score, metric, train, test, most_users=None):
         """`score` gives the [users, items] scores of some users."""
         name, k = metric.split("@")
-        k, seen, relevant = int(k), self.matrix(train), self.matrix(test[test["positive"]])
+        k = int(k)
+        seen = self.matrix(train)
+        relevant = self.matrix(test[test["positive"]])
         users, values = np.flatnonzero(relevant.getnnz(1))[:most_users], []
         discounts = 1 / np.log2(np.arange(k) + 2)
         for part in np.array_split(users, len(users) // 500 + 1):
@@ -50,10 +50,8 @@ class Data:
             scores[:, 0] = -np.inf
             top = np.argpartition(-scores, k, axis=1)[:, :k]
             top = np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, 1), 1), 1)
-            hits, counts = (
-                np.take_along_axis(relevant[part].toarray(), top, 1),
-                relevant[part].getnnz(1),
-            )
+            hits = np.take_along_axis(relevant[part].toarray(), top, 1)
+            counts = relevant[part].getnnz(1)
             values.append(
                 hits.sum(1) / counts
                 if name == "recall"

@@ -57,14 +57,10 @@ def ials(folder, metrics, grid):
 def ease(folder, metrics, grid):
     """The grid holds (penalty, the weight of the items' features as extra users)."""
     data = Data(folder)
-    events, content = (
-        data.matrix(data.train),
-        normalize(TfidfTransformer().fit_transform(data.content())),
-    )
-    together, alike = (
-        (events.T @ events).toarray(),
-        (content @ content.T).toarray().astype(np.float32),
-    )
+    events = data.matrix(data.train)
+    content = normalize(TfidfTransformer().fit_transform(data.content()))
+    together = (events.T @ events).toarray()
+    alike = (content @ content.T).toarray().astype(np.float32)
 
     def fit(penalty, weight):
         inverse = np.linalg.inv(
@@ -79,10 +75,8 @@ def ease(folder, metrics, grid):
 def hybrid_knn(folder, metrics, weights=(0.3, 1, 3), powers=(0, 0.25, 0.5)):
     """Co-occurrence cosine plus TF-IDF cosine, times a power of popularity."""
     data = Data(folder)
-    events, content = (
-        data.matrix(data.train),
-        normalize(TfidfTransformer().fit_transform(data.content())),
-    )
+    events = data.matrix(data.train)
+    content = normalize(TfidfTransformer().fit_transform(data.content()))
 
     def fit(weight, power):
         items = sparse.hstack([normalize(events.T), weight**0.5 * content], "csr", np.float32)

@@ -62,10 +62,8 @@ def test_a_zip_is_downloaded_once_and_a_failure_leaves_nothing(publish, tmp_path
 
 
 def test_kuairand_reads_every_standard_log_of_a_checked_archive(publish, tmp_path):
-    header, folder = (
-        "user_id,video_id,time_ms,is_click,is_like,is_hate,tab\n",
-        tmp_path / "KuaiRand-Pure" / "data",
-    )
+    header = "user_id,video_id,time_ms,is_click,is_like,is_hate,tab\n"
+    folder = tmp_path / "KuaiRand-Pure" / "data"
     folder.mkdir(parents=True)
     for name, rows in (
         ("standard_4_08_to_4_21", "1,1,5,1,0,0,1\n" * 2),

@@ -71,10 +71,8 @@ def test_bad_ids_name_the_column(ids, message):
 
 
 def test_ids_match_across_files_that_were_read_as_different_types():
-    events, items = (
-        pd.DataFrame({"user": 1, "item": [7, 8]}),
-        pd.DataFrame({"item": ["7", "007", "8"]}),
-    )
+    events = pd.DataFrame({"user": 1, "item": [7, 8]})
+    items = pd.DataFrame({"item": ["7", "007", "8"]})
     assert tfrec.Dataset(events, items=items).interactions["item"].tolist() == ["7", "8"]
     with pytest.raises(TypeError, match="'item' are strings"):
         tfrec.Dataset(events, items=pd.DataFrame({"item": ["7", "8"]}))

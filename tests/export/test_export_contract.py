@@ -161,10 +161,8 @@ def test_tflite_agrees_with_python_and_holds_no_user(name, tmp_path):
     path = tfrec.export.tflite(model, tmp_path / "model.tflite", exclude=[9])
     for n_users, length, k in ((1, 1, 10), (1, 2_300, 10), (7, 40, 500)):
         users = list(NEW_USER + np.arange(n_users))
-        history, frame = (
-            long_history(name, users, length),
-            pd.DataFrame({"user": users, "device": "phone"}),
-        )
+        history = long_history(name, users, length)
+        frame = pd.DataFrame({"user": users, "device": "phone"})
         expected = model.recommend(frame, k, history=history, exclude=[1, 2, 9])
         assert_same_lists(run_tflite(path, history, users, k, [1, 2], "phone"), expected, atol=2e-3)
     assert b"Flex" not in path.read_bytes()

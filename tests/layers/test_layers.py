@@ -172,10 +172,8 @@ def test_layer_works_in_a_functional_model_that_is_saved(name, tmp_path):
 @pytest.mark.parametrize("band", [None, 1, 3])
 def test_attention_respects_masks_and_gives_zeros_for_an_empty_history(band):
     history, targets = normal(3, 5, 4), normal(3, 2, 6)
-    real, visible = (
-        np.float32([[1, 1, 1, 1, 0], [0, 0, 0, 0, 0], [1, 0, 1, 1, 1]]),
-        np.float32(RNG.random((3, 2, 5)) < 0.7),
-    )
+    real = np.float32([[1, 1, 1, 1, 0], [0, 0, 0, 0, 0], [1, 0, 1, 1, 1]])
+    visible = np.float32(RNG.random((3, 2, 5)) < 0.7)
     layer = built("InteractionAttention", band=band)
     found = layer(history, targets, real, visible)
     np.testing.assert_allclose(
@@ -274,10 +272,8 @@ def test_a_write_follows_erase_and_add_whatever_the_row_order():
 def test_what_is_written_is_read_back_and_slots_do_not_collapse():
     """The triplet loss alone teaches the memory to hold each kind of user's own item."""
     kinds, items = normal(8, 16), unit(normal(8, 12))
-    layer, optimizer = (
-        layers.UserMemoryNetwork(64, 12, write_rate=0.5, margin=1.0),
-        keras.optimizers.Adam(0.03),
-    )
+    layer = layers.UserMemoryNetwork(64, 12, write_rate=0.5, margin=1.0)
+    optimizer = keras.optimizers.Adam(0.03)
     layer(kinds)
 
     @tf.function

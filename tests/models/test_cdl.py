@@ -34,10 +34,8 @@ def test_the_two_halves_are_coupled_in_both_directions():
 
 def test_a_user_is_the_closed_form_solution():
     model, basket = fitted("CDL"), [3, 8, 21, 40]
-    items, b = (
-        model.data.items.vocabulary.frame(model.vectors.table.numpy()),
-        float(model.solution.unobserved.numpy()),
-    )
+    items = model.data.items.vocabulary.frame(model.vectors.table.numpy())
+    b = float(model.solution.unobserved.numpy())
     own = items.loc[basket].to_numpy()
     user = np.linalg.solve(
         b * items.T @ items + (1 - b) * own.T @ own + 8 * np.eye(own.shape[1]), own.sum(0)
@@ -104,10 +102,8 @@ def test_chinese_and_korean_texts_find_their_like():
     ]
     rng = np.random.default_rng(0)
     texts = [joint.join(rng.permutation(words)[:4]) for joint, words in topics for _ in range(15)]
-    items, events = (
-        pd.DataFrame({"item": range(60), "text": texts}),
-        pd.DataFrame({"user": [1], "item": [0]}),
-    )
+    items = pd.DataFrame({"item": range(60), "text": texts})
+    events = pd.DataFrame({"user": [1], "item": [0]})
     found = fit(
         "CDL", tfrec.Dataset(events, items=items, item_features={"text": tfrec.Text()})
     ).similar_items(range(60), 3)

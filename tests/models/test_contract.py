@@ -284,10 +284,8 @@ def test_the_logged_loss_is_the_mean_over_the_epoch(name):
     batches = model.to_tf_dataset(train).take(4).cache()
     counts = [float(targets["count"]) for _, targets in batches]
     original, each = model.train_step, []
-    model.run_eagerly, model.train_step = (
-        True,
-        lambda data: each.append(float(original(data)["loss"])),
-    )
+    model.run_eagerly = True
+    model.train_step = lambda data: each.append(float(original(data)["loss"]))
     model.fit(batches, epochs=1, verbose=0, callbacks=[log])
     assert len(set(each)) > 1
     assert running[-1] == pytest.approx(np.average(each, weights=counts), rel=1e-4)

@@ -41,11 +41,9 @@ def test_the_generators_gradient_is_the_policy_gradient():
 
 
 def test_the_best_generator_is_kept_and_then_trains_on_everything():
-    generator, holding, qualities = (
-        keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False)]),
-        keras.Variable([[0.0]]),
-        iter([1, 5, 2, 3]),
-    )
+    generator = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False)])
+    holding = keras.Variable([[0.0]])
+    qualities = iter([1, 5, 2, 3])
     callback, held = KeepBestGenerator(generator, lambda: next(qualities), holding), []
     callback.set_params({"epochs": 5})
     for epoch in range(5):
@@ -61,10 +59,8 @@ def test_vectors_come_as_frames_and_know_their_attributes():
     vectors, items = fitted("KTGAN").knowledge_vectors(), SHOP.items.set_index("item")
     assert set(vectors) == {"entity", "context", "tag", "user_tag"}
     for name, field in (("entity", "director"), ("context", "actor"), ("tag", "genre")):
-        cosines, same = (
-            (vectors[name] @ vectors[name].T).to_numpy(),
-            items[field].to_numpy()[:, None] == items[field].to_numpy(),
-        )
+        cosines = (vectors[name] @ vectors[name].T).to_numpy()
+        same = items[field].to_numpy()[:, None] == items[field].to_numpy()
         assert cosines[same & ~np.eye(len(same), dtype=bool)].mean() > cosines[~same].mean() + 0.2
 
 

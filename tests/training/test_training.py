@@ -18,19 +18,13 @@ TRAINED = ["AFM", "CDL", "DUMN", "KTGAN"]
 
 
 def test_rows_follow_adam_without_momentum_and_repeats_are_summed():
-    table, dense = (
-        keras.Variable(np.zeros((3, 2), np.float32), name="embeddings"),
-        keras.Variable(np.zeros(2, np.float32)),
-    )
-    twin, dense_twin = (
-        keras.Variable(np.zeros(2, np.float32)),
-        keras.Variable(np.zeros(2, np.float32)),
-    )
-    ours, plain, with_momentum = (
-        RowAdam(0.1),
-        keras.optimizers.Adam(0.1, 0.0, 0.99),
-        keras.optimizers.Adam(0.1, 0.9, 0.99),
-    )
+    table = keras.Variable(np.zeros((3, 2), np.float32), name="embeddings")
+    dense = keras.Variable(np.zeros(2, np.float32))
+    twin = keras.Variable(np.zeros(2, np.float32))
+    dense_twin = keras.Variable(np.zeros(2, np.float32))
+    ours = RowAdam(0.1)
+    plain = keras.optimizers.Adam(0.1, 0.0, 0.99)
+    with_momentum = keras.optimizers.Adam(0.1, 0.9, 0.99)
     for gradient in np.float32(np.random.default_rng(0).normal(size=(5, 2))):
         ours.apply(
             [
@@ -80,12 +74,10 @@ def test_least_squares_equals_the_closed_form():
         np.float32((rng.random((6, 30)) < 0.2) * rng.uniform(0.5, 2, (6, 30)))
         * (np.arange(6) > 0)[:, None]
     )
-    items, prior, b, penalty = (
-        np.float32(rng.normal(size=(30, 5)) / 2),
-        np.float32(rng.normal(size=(6, 5))),
-        0.1,
-        2.0,
-    )
+    items = np.float32(rng.normal(size=(30, 5)) / 2)
+    prior = np.float32(rng.normal(size=(6, 5)))
+    b = 0.1
+    penalty = 2.0
     found, _ = least_squares.solve_rows(sparse.csr_array(confidence), items, b, penalty, prior)
     weights, liked = b + confidence * (1 - b), confidence > 0
     for row in range(6):

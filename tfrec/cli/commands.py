@@ -70,10 +70,8 @@ def update(arguments: Namespace) -> None:
     out = arguments.out or arguments.model
     _check_model_path(out)
     model = load(arguments.model)
-    layout, sources = (
-        Layout.of_model(model.data),
-        [getattr(arguments, x) for x in ("events", "items", "users", "graph", "links")],
-    )
+    layout = Layout.of_model(model.data)
+    sources = [getattr(arguments, x) for x in ("events", "items", "users", "graph", "links")]
     if not any(sources) and not arguments.forget:
         raise ValueError("Give a file of events, a table, or --forget.")
     if any(sources):

@@ -62,7 +62,8 @@ class _Bag(Feature):
         try:
             codes, distinct = pd.factorize(cells, use_na_sentinel=False)
         except (TypeError, NotImplementedError):  # lists and dicts have no hash
-            codes, distinct = np.arange(len(cells)), pd.Index(cells, tupleize_cols=False)
+            codes = np.arange(len(cells))
+            distinct = pd.Index(cells, tupleize_cols=False)
         bags = [self._count(cell, cells.name) for cell in distinct]
         columns, values = pd.factorize(pd.Index(list(chain(*bags)), dtype="str"), sort=True)
         counts = np.fromiter(chain(*(bag.values() for bag in bags)), np.float32)

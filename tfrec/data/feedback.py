@@ -73,7 +73,8 @@ def from_long_log(
         feedback, or nothing.
     """
     kinds = {"click": click, "like": like, "dislike": dislike}
-    types, times = get_column(log, kind, "log"), get_column(log, time, "log")
+    types = get_column(log, kind, "log")
+    times = get_column(log, time, "log")
     expected = [impression, *kinds.values()]
     refuse_cells(types, ~types.isin(expected).to_numpy(), f"must hold one of {expected}")
     seconds = to_seconds(times)

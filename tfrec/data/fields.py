@@ -119,7 +119,8 @@ class Fields:
 
         That is exact for a field with no more values than numbers, and right on average otherwise.
         """
-        buckets, signs = np.zeros(self.width, int), np.zeros(self.width, np.float32)
+        buckets = np.zeros(self.width, int)
+        signs = np.zeros(self.width, np.float32)
         for position, field in enumerate(self):
             values = np.arange(len(field.columns))
             buckets[field.columns] = position * SKETCH_SIZE + values % SKETCH_SIZE

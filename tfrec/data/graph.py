@@ -26,10 +26,8 @@ class Graph:
 
     @classmethod
     def empty(cls) -> "Graph":
-        entities, relations = (
-            Vocabulary("entity", pd.Index([])),
-            Vocabulary("relation", pd.Index([])),
-        )
+        entities = Vocabulary("entity", pd.Index([]))
+        relations = Vocabulary("relation", pd.Index([]))
         return cls(entities, relations, np.zeros((0, 3), np.int32), np.zeros((0, 2), np.int32))
 
     def grow(
@@ -39,14 +37,16 @@ class Graph:
         entities, relations, encoded = self.entities, self.relations, self.triples
         if triples is not None:
             head, relation, tail = (_as_text(triples, part, "graph") for part in PARTS)
-            entities, relations = entities.grow(head).grow(tail), relations.grow(relation)
+            entities = entities.grow(head).grow(tail)
+            relations = relations.grow(relation)
             added = [entities.encode(head), relations.encode(relation), entities.encode(tail)]
             encoded = np.unique(np.vstack([encoded, np.column_stack(added)]), axis=0)
         if links is not None:
             linked = items.encode(links[items.name])
             names = _as_text(links, "entity", "links")
         elif triples is not None and not self._has_own_names(items):
-            linked, names = np.arange(1, len(items)), pd.Series(items.ids.astype("str"))
+            linked = np.arange(1, len(items))
+            names = pd.Series(items.ids.astype("str"))
         else:
             return Graph(entities, relations, encoded, self.links)
         pairs = np.column_stack([linked, entities.encode(names)])

@@ -56,10 +56,8 @@ def streams(events: Events, n_users: int) -> dict[str, Stream]:
     known_at["unclick"] = np.where(known_at["click"] < next_shown, np.nan, shown)
 
     rows = [order[~np.isnan(known_at[kind][order]) & (events.item[order] > 0)] for kind in KINDS]
-    event, kinds = (
-        np.concatenate(rows).astype(np.int32),
-        np.repeat(np.arange(4, dtype=np.int8), [len(x) for x in rows]),
-    )
+    event = np.concatenate(rows).astype(np.int32)
+    kinds = np.repeat(np.arange(4, dtype=np.int8), [len(x) for x in rows])
     times = np.concatenate([known_at[kind][x] for kind, x in zip(KINDS, rows, strict=True)])
     merged = sort_order(events.user[event], times, events.item[event])
     event, kinds, times = event[merged], kinds[merged], times[merged]

@@ -27,7 +27,9 @@ class TypedGraph:
 
     @classmethod
     def of(cls, data: EncodedData, leave_out: str | None = None) -> "TypedGraph":
-        n_items, n_values, graph = len(data.items), data.items.fields.width, data.graph
+        n_items = len(data.items)
+        n_values = data.items.fields.width
+        graph = data.graph
         n_nodes = n_items + n_values + len(graph.entities)
 
         def matrix(
@@ -43,10 +45,8 @@ class TypedGraph:
                 entries = data.items.features[:, field.columns].tocoo()
                 edges[field.name] = matrix(entries.row, n_items + field.columns[entries.col])
         unlinked = np.setdiff1d(np.arange(len(graph.entities)), graph.links[:, 1])
-        entities, nodes = (
-            np.append(unlinked, graph.links[:, 1]),
-            np.append(n_items + n_values + unlinked, graph.links[:, 0]),
-        )
+        entities = np.append(unlinked, graph.links[:, 1])
+        nodes = np.append(n_items + n_values + unlinked, graph.links[:, 0])
         to_nodes = matrix(entities, nodes, len(graph.entities))
         for index, name in enumerate(graph.relations.ids, start=1):
             heads, _, tails = graph.triples[graph.triples[:, 1] == index].T

@@ -46,7 +46,8 @@ def movielens_100k(
     """
     if fold not in (None, 1, 2, 3, 4, 5):
         raise ValueError(f"fold must be from 1 to 5. Received: {fold!r}")
-    root, columns = folder("ml-100k"), ["user", "item", "rating", "timestamp"]
+    root = folder("ml-100k")
+    columns = ["user", "item", "rating", "timestamp"]
     files = ["u.data"] if fold is None else [f"u{fold}.base", f"u{fold}.test"]
     parts = [pd.read_csv(root / name, sep="\t", names=columns) for name in files]
     names = pd.read_csv(root / "u.genre", sep="|", header=None)[0].to_numpy()
@@ -86,10 +87,8 @@ def movielens_small(text: bool = False) -> Dataset:
         text: Uses the title and the viewers' tags as text, in place of the year.
     """
     root = folder("ml-latest-small")
-    films, tags = (
-        pd.read_csv(root / "movies.csv"),
-        pd.read_csv(root / "tags.csv", keep_default_na=False),
-    )
+    films = pd.read_csv(root / "movies.csv")
+    tags = pd.read_csv(root / "tags.csv", keep_default_na=False)
     films["year"] = films["title"].str.extract(r"\((\d{4})\)\s*$")[0].astype(float)
     films["tags"] = films["movieId"].map(tags.groupby("movieId")["tag"].agg(", ".join))
     more: dict[str, Any] = {"title": Text(), "tags": Text()} if text else {"year": Number()}

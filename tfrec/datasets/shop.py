@@ -70,7 +70,8 @@ class Shop:
     @cached_property
     def ratings(self) -> pd.DataFrame:
         """`user`, `item`, `rating` and `time`. Favourites are picked more, and rated higher."""
-        rng, appeal = np.random.default_rng([self.seed, 1]), self.items["appeal"].to_numpy()
+        rng = np.random.default_rng([self.seed, 1])
+        appeal = self.items["appeal"].to_numpy()
         # About two in three choices are favourites, however many of those there are.
         boost = np.log(3 / np.maximum(self.matches.mean(1, keepdims=True), 1e-3))
         order = np.argsort(

@@ -127,23 +127,21 @@ def _list_metrics(
 ) -> dict[str, float]:
     if liked.empty:
         raise ValueError("The test data has no positive rows to measure lists against.")
-    user, item, catalogue = (
-        model.data.columns.user,
-        model.data.columns.item,
-        model.data.items.vocabulary,
-    )
+    user = model.data.columns.user
+    item = model.data.columns.item
+    catalogue = model.data.items.vocabulary
     liked = liked[[user, item]].drop_duplicates()
     rows, ids = pd.factorize(liked[user])
-    relevant, keys = (
-        np.bincount(rows),
-        pd.Index(np.unique(pair_keys(rows, catalogue.encode(liked[item])))),
-    )
+    relevant = np.bincount(rows)
+    keys = pd.Index(np.unique(pair_keys(rows, catalogue.encode(liked[item]))))
     longest = max(k for _, k in metrics.values())
     width = min(longest, len(catalogue))
-    totals, covered = dict.fromkeys(metrics, 0.0), np.full(len(catalogue), np.inf)
+    totals = dict.fromkeys(metrics, 0.0)
+    covered = np.full(len(catalogue), np.inf)
     for part in np.array_split(np.arange(len(ids)), -(-len(ids) * width // MAX_LIST_CELLS)):
         lists = model.recommend(ids[part], longest, **filters)
-        owners, items = pd.Index(ids).get_indexer(lists[user]), catalogue.encode(lists[item])
+        owners = pd.Index(ids).get_indexer(lists[user])
+        items = catalogue.encode(lists[item])
         ranks = lists["rank"].to_numpy()
         hits = np.zeros((len(part), width), bool)
         hits[owners - part[0], ranks - 1] = (

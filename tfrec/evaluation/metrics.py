@@ -36,7 +36,8 @@ def _auc(labels: np.ndarray, scores: np.ndarray, users: np.ndarray) -> float:
 def _user_auc(labels: np.ndarray, scores: np.ndarray, users: np.ndarray) -> float:
     """The mean AUC of the users who have both outcomes, from ranks in which ties share a place."""
     ranks = pd.Series(scores).groupby(users).rank().to_numpy()
-    positives, negatives = np.bincount(users, labels), np.bincount(users, 1 - labels)
+    positives = np.bincount(users, labels)
+    negatives = np.bincount(users, 1 - labels)
     both = positives * negatives > 0
     if not both.any():
         raise ValueError("Per-user AUC needs a user with both positive and negative test rows.")

@@ -56,7 +56,8 @@ def _answers(model: Recommender, call: Any, k: int, exclude: Any) -> Iterator[tu
     offered = ~np.isnan(predictions)
     yield "score", predictions[offered], model.predict(pairs)[offered]
 
-    found, expected = served.explain(users[:1], items[:1]), model.explain(users[:1], items[:1])
+    found = served.explain(users[:1], items[:1])
+    expected = model.explain(users[:1], items[:1])
     yield "explain", [found["contribution"].sum()], [expected["contribution"].sum()]
 
     if model.knows_similarity:
@@ -67,10 +68,8 @@ def _answers(model: Recommender, call: Any, k: int, exclude: Any) -> Iterator[tu
 def check_tflite(model: Recommender, content: bytes, exclude: Any, tolerance: float) -> None:
     """Compares a new user's list, at two batch sizes."""
     runner = Interpreter(model_content=content).get_signature_runner()
-    items, stranger = (
-        model.data.items.vocabulary.ids[:3],
-        _stranger(model.data.users.vocabulary.ids),
-    )
+    items = model.data.items.vocabulary.ids[:3]
+    stranger = _stranger(model.data.users.vocabulary.ids)
     expected = model.recommend([stranger], 5, history=items, exclude=exclude)["score"].to_numpy()
     for batch in (1, 2):
         history = np.tile(np.arange(1, len(items) + 1, dtype=np.int32), (batch, 1))

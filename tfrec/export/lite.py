@@ -36,7 +36,8 @@ def tflite(
         The file's path.
     """
     scorer = model.make_scorer(table=quantized_table if quantize else Table, anonymous=True)
-    vocabulary, fields = model.data.items.vocabulary, scorer.model.context_fields()
+    vocabulary = model.data.items.vocabulary
+    fields = scorer.model.context_fields()
     penalties = None if exclude is None else scorer.penalties(denied=vocabulary.encode(exclude))
     signals = [role for role in model.data.columns.by_role() if role in SIGNALS]
     categories = dict(context.categories(fields))

@@ -62,8 +62,12 @@ class Ids:
 
 class Signatures:
     def __init__(self, model: Recommender, k: int, exclude: Any) -> None:
-        self.model, self.data, self.default_k, self.scorer = model, model.data, k, model.scorer()
-        self.users, self.items = Ids(self.data.users.vocabulary), Ids(self.data.items.vocabulary)
+        self.model = model
+        self.data = model.data
+        self.default_k = k
+        self.scorer = model.scorer()
+        self.users = Ids(self.data.users.vocabulary)
+        self.items = Ids(self.data.items.vocabulary)
         self.item_ids = self.items.decoder()
         self.excludes = exclude is not None
         denied = self.data.items.vocabulary.encode(exclude) if self.excludes else None
@@ -163,7 +167,8 @@ class Signatures:
         items, scores = (values[:, :width] for values in ranked)
         if "k" in x:
             wanted = tf.sequence_mask(x["k"], tf.shape(items)[1])
-            items, scores = tf.where(wanted, items, 0), tf.where(wanted, scores, RULED_OUT)
+            items = tf.where(wanted, items, 0)
+            scores = tf.where(wanted, scores, RULED_OUT)
         return {"items": self.item_ids.rows(items), "scores": scores}
 
     def recommend(self, x: Tensors) -> Tensors:

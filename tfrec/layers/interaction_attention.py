@@ -15,7 +15,8 @@ def _softmax_over(logits: Any, mask: Any) -> Any:
 def _shifts(matrix: Any, count: int, axis: int) -> Any:
     """A stack of the matrix moved back by 0, 1, ... places, with zeros after its end."""
     step = np.eye(2, dtype=np.int32)[axis]
-    padded, shape = tf.pad(matrix, np.outer(step, [0, count - 1])), tf.shape(matrix)
+    padded = tf.pad(matrix, np.outer(step, [0, count - 1]))
+    shape = tf.shape(matrix)
     return tf.stack([matrix, *(tf.slice(padded, n * step, shape) for n in range(1, count))])
 
 

@@ -57,13 +57,14 @@ class StackedDenoisingAutoencoder(keras.layers.Layer):
             )
         if not 0 <= noise < 1:
             raise ValueError(f"noise must be at least 0 and below 1. Received: noise={noise}")
-        self.units, self.noise, self.tied, self.activation = tuple(units), noise, tied, activation
-        self.unit_code, self.dropout, self.input_dim, self.seed = (
-            unit_code,
-            dropout,
-            input_dim,
-            seed,
-        )
+        self.units = tuple(units)
+        self.noise = noise
+        self.tied = tied
+        self.activation = activation
+        self.unit_code = unit_code
+        self.dropout = dropout
+        self.input_dim = input_dim
+        self.seed = seed
         self.seed_generator = keras.random.SeedGenerator(seed)
 
     def build(self, x_shape: tuple) -> None:

@@ -69,10 +69,8 @@ class UserMemoryNetwork(keras.layers.Layer):
             )
 
         width = controller_shape[-1]
-        self.key_kernel, self.addresses = (
-            kernel("key_kernel", width, 0),
-            kernel("addresses", self.n_slots, 1),
-        )
+        self.key_kernel = kernel("key_kernel", width, 0)
+        self.addresses = kernel("addresses", self.n_slots, 1)
         self.add_kernel = kernel("add_kernel", width, 2, trainable=self.triplet_weight > 0)
         self.erase_kernel = kernel("erase_kernel", width, 3, trainable=self.triplet_weight > 0)
         self.log_strength = self.add_weight(
@@ -95,10 +93,8 @@ class UserMemoryNetwork(keras.layers.Layer):
         weights = self.address(controller)
         read = ops.matmul(weights, self.memory)
         if training:
-            erase, add = (
-                ops.sigmoid(ops.matmul(controller, self.erase_kernel)),
-                ops.tanh(ops.matmul(controller, self.add_kernel)),
-            )
+            erase = ops.sigmoid(ops.matmul(controller, self.erase_kernel))
+            add = ops.tanh(ops.matmul(controller, self.add_kernel))
             if positives is not None:
                 weights *= ops.max(_is_real(positives), 1, keepdims=True)
             self._write(weights, erase, add)

@@ -51,7 +51,8 @@ class Popularity(Recommender):
         counts = means = np.bincount(data.pairs.item, data.positive(data.pairs), n_items)
         if self.predicts != "score":
             outcomes = data.events.signals()[self.predicts]
-            items, outcomes = data.events.item[~np.isnan(outcomes)], outcomes[~np.isnan(outcomes)]
+            items = data.events.item[~np.isnan(outcomes)]
+            outcomes = outcomes[~np.isnan(outcomes)]
             totals = np.bincount(items, outcomes, n_items) + SHRINKAGE * outcomes.mean()
             means = totals / (np.bincount(items, minlength=n_items) + SHRINKAGE)
         self.statistics.table.assign(np.column_stack([counts, means]))

@@ -55,7 +55,8 @@ def fresh_events(history: Any, names: Columns) -> tuple[pd.DataFrame, dict[str, 
     parsed = parse_columns(history, names)
     if "time" in parsed:
         order = np.lexsort((hash_ids(clean_ids(ids)), parsed["time"]))  # ties go as in training
-        history, parsed = history.iloc[order], {role: x[order] for role, x in parsed.items()}
+        history = history.iloc[order]
+        parsed = {role: x[order] for role, x in parsed.items()}
     return history, signals_of(parsed, len(history))
 
 
@@ -90,7 +91,8 @@ class Lists:
             )
         vocabulary = Vocabulary(str(asked.name), clean_ids(asked).unique())
         owner, row = vocabulary.encode(owners), vocabulary.encode(asked)
-        order, offsets = np.argsort(owner, kind="stable"), group_offsets(owner, len(vocabulary))
+        order = np.argsort(owner, kind="stable")
+        offsets = group_offsets(owner, len(vocabulary))
         ordered = {name: values[order] for name, values in columns.items()}
         return cls(offsets[row], np.diff(offsets)[row], ordered)
 

@@ -89,7 +89,8 @@ class TwoStageScorer(Scorer):
     def similar(
         self, items: tf.Tensor, k: tf.Tensor, denied: tf.Tensor, penalties: tf.Tensor
     ) -> Ranked:
-        items, denied = self._to_retriever.rows(items), self._to_retriever.rows(denied)
+        items = self._to_retriever.rows(items)
+        denied = self._to_retriever.rows(denied)
         penalties = self._retriever_penalties(penalties)
         found, scores = self.retriever.similar(items, k, denied, penalties)
         return self._to_ranker.rows(found), scores

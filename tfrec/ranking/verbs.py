@@ -40,7 +40,8 @@ class _Filters:
                 return items, None
             return None, Lists.of(asked, owners, {"item": items})
 
-        (allowed, own_allowed), (denied, own_denied) = read(candidates, True), read(exclude, False)
+        allowed, own_allowed = read(candidates, True)
+        denied, own_denied = read(exclude, False)
         nothing = Lists.of(asked, None, {"item": np.zeros(0, np.int32)})
         for_everyone = allowed is not None or denied is not None
         penalties = scorer.penalties(allowed, denied) if for_everyone else None

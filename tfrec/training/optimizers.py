@@ -44,12 +44,10 @@ class RowAdam(keras.optimizers.Optimizer):
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
-        self.beta_1, self.beta_2, self.head_start, self.epsilon = (
-            beta_1,
-            beta_2,
-            head_start,
-            epsilon,
-        )
+        self.beta_1 = beta_1
+        self.beta_2 = beta_2
+        self.head_start = head_start
+        self.epsilon = epsilon
         # `fit` anneals this factor, and so leaves `learning_rate` to the user's callbacks.
         self.annealing = self.add_variable((), "ones", name="annealing")
 

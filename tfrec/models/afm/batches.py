@@ -44,7 +44,8 @@ class AFMBatches:
         self.blocks = Blocks(data, chosen, training)
         pairs, scale = self.blocks.pairs, data.scale
         self.ratings = (pairs.signals()["rating"] - scale.rating_mean) / scale.rating_std
-        self.confidence, self.positive = data.confidence(pairs), data.positive(pairs)
+        self.confidence = data.confidence(pairs)
+        self.positive = data.positive(pairs)
         self.is_history = ~self.blocks.is_target | training
         self.features = {
             "item": _shared_values(data.items.features),

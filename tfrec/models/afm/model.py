@@ -69,10 +69,8 @@ class AFM(Serving):
             '"auto" or "ranking" without ratings',
         )
         self.network = Network(schema, self.arguments)
-        self.dot_product, self.logged_terms = (
-            interaction == "dot",
-            (*self.network.towers, "penalty"),
-        )
+        self.dot_product = interaction == "dot"
+        self.logged_terms = (*self.network.towers, "penalty")
         if self.network.rating:
             self.predicts = "rating"
             self.accepted_losses = ("mean_squared_error", "mean_absolute_error")

@@ -20,15 +20,11 @@ GATE_PENALTY = 3e-4
 class Network:
     def __init__(self, schema: Schema, settings: dict[str, Any]) -> None:
         self.schema, self.n_slots = schema, 1 + len(schema.items.names)
-        self.uniform, self.dot_product = (
-            settings["attention"] == "uniform",
-            settings["interaction"] == "dot",
-        )
-        dim, objective, seeds = (
-            settings["dim"],
-            settings["objective"],
-            count(100 * settings["seed"]),
-        )
+        self.uniform = settings["attention"] == "uniform"
+        self.dot_product = settings["interaction"] == "dot"
+        dim = settings["dim"]
+        objective = settings["objective"]
+        seeds = count(100 * settings["seed"])
         self.choice = self.rating = self.drift = None
         if objective != "rating":
             self.choice = ChoiceTower(schema, dim or DIMS["choice"], settings["interaction"], seeds)

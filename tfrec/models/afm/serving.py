@@ -68,10 +68,8 @@ class Serving(Recommender):
     def encode_users(self, query: Query, items: Items) -> Encoded:
         """For each tower p, a gain and an offset: its score is gain * (match + bias) + offset."""
         pairs = query.pairs()
-        history, seen = (
-            self._unpack(items["vector"].rows(pairs.item)),
-            tf.cast(pairs.item > 0, tf.float32),
-        )
+        history = self._unpack(items["vector"].rows(pairs.item))
+        seen = tf.cast(pairs.item > 0, tf.float32)
         users = {}
         encoded: Encoded = {}
         if self.network.choice:
@@ -104,7 +102,8 @@ class Serving(Recommender):
     ) -> tuple[Any, Any]:
         """One Newton step on the ratings that training has not seen."""
         assert self.network.rating is not None
-        items, seen = tf.reduce_sum(slots, 2), tf.cast(pairs.item > 0, tf.float32)
+        items = tf.reduce_sum(slots, 2)
+        seen = tf.cast(pairs.item > 0, tf.float32)
         # A rating's noise has about two thirds of the ratings' variance.
         stiffness = 0.7 * tf.exp(-2 * self.network.rating.user_ids.prior_log_std())[0]
         errors = (
@@ -138,7 +137,9 @@ class Serving(Recommender):
         return towers
 
     def _query_vector(self, encoded: Encoded) -> tf.Tensor:
-        parts, offsets, weights = [], [], self.network.slot_weights(encoded["attention"])
+        parts = []
+        offsets = []
+        weights = self.network.slot_weights(encoded["attention"])
         for name, (user, gain, offset) in self._weighted(encoded).items():
             gain = tf.expand_dims(gain, 1)
             query = self.network.towers[name].interaction.query(user, weights[name])
@@ -149,7 +150,9 @@ class Serving(Recommender):
     def _scores(
         self, towers: dict[str, Any], attention: tf.Tensor, vectors: tf.Tensor
     ) -> tf.Tensor:
-        items, scores, weights = self._unpack(vectors), 0.0, self.network.slot_weights(attention)
+        items = self._unpack(vectors)
+        scores = 0.0
+        weights = self.network.slot_weights(attention)
         for name, (user, gain, offset) in towers.items():
             match = self.network.towers[name].interaction(user, weights[name], items[name][0])
             scores += tf.expand_dims(gain, 1) * (match + items[name][1]) + tf.expand_dims(offset, 1)

@@ -30,7 +30,9 @@ class Tower:
     user_extras = 0  # numbers that follow p in a user's row
 
     def __init__(self, schema: Schema, dim: int, interaction: str, seeds: Iterator[int]) -> None:
-        self.dim, self.n_fields, self.seeds = dim, len(schema.items.names), seeds
+        self.dim = dim
+        self.n_fields = len(schema.items.names)
+        self.seeds = seeds
         self.interaction = (
             DotInteraction() if interaction == "dot" else MLPInteraction(seed=next(seeds))
         )

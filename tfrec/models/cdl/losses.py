@@ -41,7 +41,8 @@ def held_out_error(
     history, held_out = (tf.matmul(vectors(targets[x]), whitener) for x in ("history", "held_out"))
     weights = least_squares.item_weights(history, targets["history_confidence"], unobserved)
     users = pool(weights, history)
-    scores, confidence = dots(users, held_out), targets["held_out_confidence"]
+    scores = dots(users, held_out)
+    confidence = targets["held_out_confidence"]
     # b times the squared scores of all items (by the whitener's definition) but the history's.
     penalised = user_penalty * tf.square(tf.matmul(users, whitener))
     own = unobserved * tf.square(dots(users, history)) * tf.sign(targets["history_confidence"])

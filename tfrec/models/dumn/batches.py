@@ -120,7 +120,8 @@ class Impressions:
         self, stream: Stream, users: np.ndarray, counts: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The entries that any row of each run needs, newest first, and which of them are real."""
-        newest, oldest = counts[:, -1:], np.maximum(counts[:, :1] - self.kept, 0)
+        newest = counts[:, -1:]
+        oldest = np.maximum(counts[:, :1] - self.kept, 0)
         width = -(-(newest - oldest).max(initial=1) // WIDTH_STEP) * WIDTH_STEP
         place = newest - 1 - np.arange(width)
         real = place >= oldest

@@ -47,10 +47,8 @@ class Network:
             for side, table in tables.items()
             if table.names
         }
-        self.bag_sum, self.mapping = (
-            BagSum(),
-            OrthogonalMapping(1e-2) if settings["orthogonal"] else None,
-        )
+        self.bag_sum = BagSum()
+        self.mapping = OrthogonalMapping(1e-2) if settings["orthogonal"] else None
         has_situations = bool(schema.context.named("Category"))
         self.summaries = {kind: Summary(settings, has_situations, next(seeds)) for kind in kinds}
         self.memories: dict[str, Any] = {}

@@ -15,7 +15,9 @@ def shared_attributes(data: EncodedData, item: int, others: np.ndarray) -> list[
     ] = []  # how many items have it, its name, and those items
     features, fields = data.items.features, data.items.fields
     own = features[[item]].indices
-    holders, labels, field_of = features[:, own].tocsc(), fields.labels(), fields.field_of_column
+    holders = features[:, own].tocsc()
+    labels = fields.labels()
+    field_of = fields.field_of_column
     for place, column in enumerate(own):
         field = fields.fields[field_of[column]]
         if isinstance(field.feature, Category):

@@ -79,10 +79,8 @@ class Knowledge(keras.layers.Layer):
 
     def _tag_vectors(self, data: EncodedData, seed: int) -> list[np.ndarray]:
         """A sentence is tags drawn from one item's or one user's. Both sides share a vocabulary."""
-        rng, sides = (
-            np.random.default_rng(seed),
-            [tag_bags(side, self.tags) for side in (data.items, data.users)],
-        )
+        rng = np.random.default_rng(seed)
+        sides = [tag_bags(side, self.tags) for side in (data.items, data.users)]
         names, tokens = np.unique(
             np.concatenate([labels for _, labels in sides]).astype(str), return_inverse=True
         )

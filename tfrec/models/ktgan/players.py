@@ -37,7 +37,9 @@ class Player:
 
     def __init__(self, name: str, n_items: int, dim: int, seed: int) -> None:
         self.offsets = VariationalEmbedding(n_items, 2 * dim + 1, seed=seed)
-        self.item_trust, self.user_trust, self.pooling = Trust(), Trust(), HistoryPooling()
+        self.item_trust = Trust()
+        self.user_trust = Trust()
+        self.pooling = HistoryPooling()
         self.richness = keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")
         shapes = {"item": "int32", "item_prior": (), "start": (2 * dim + N_RICHNESS,)}
         x = symbolic_inputs(shapes | {"shown": (None,), "user_start": (2 * dim,)})

@@ -44,7 +44,8 @@ class KeepBestGenerator(keras.callbacks.Callback):
         if remaining >= 0 and (epoch == 0 or remaining % max(1, self.last // JUDGEMENTS) == 0):
             self.quality = self.judge()
             if self.quality >= self.best:
-                self.best, self.best_weights = self.quality, self.generator.get_weights()
+                self.best = self.quality
+                self.best_weights = self.generator.get_weights()
         if remaining == 0 and self.best_weights is not None:
             self.generator.set_weights(self.best_weights)
         if self.last:

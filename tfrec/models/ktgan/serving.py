@@ -50,7 +50,8 @@ class Serving(Recommender):
             scale = tf.math.rsqrt(tf.reduce_sum(total * total, 1, keepdims=True) + 1e-12)
             users, weights, own = total * scale, weights * scale, own * scale
         else:
-            users, own = self.player.users(weights, history, own), self.player.user_trust(own)
+            users = self.player.users(weights, history, own)
+            own = self.player.user_trust(own)
         return pooled.encoded_users(users, pairs, history, weights) | {"own": own}
 
     def part_names(self) -> list[str]:
