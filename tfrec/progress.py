@@ -1,8 +1,7 @@
 """A progress bar for long steps outside `fit`."""
 
-import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from tqdm.auto import tqdm
 
@@ -10,24 +9,8 @@ QUIET_SECONDS = 2
 
 
 @contextmanager
-def progress(total: int, title: str, unit: str) -> Iterator[Callable[[float], None]]:
+def progress(total: int, title: str, unit: str) -> Iterator[Callable[[float], object]]:
     """Gives a function to call with each amount done. A bar appears only once the step is slow."""
-    started, done, bar = time.monotonic(), 0.0, None
-
-    def advance(amount: float) -> None:
-        nonlocal done, bar
-        done += amount
-        if bar is not None:
-            bar.update(amount)
-        elif done < total and time.monotonic() - started > QUIET_SECONDS:
-            options = {
-                "initial": done,
-                "unit": f" {unit}",
-                "leave": False,
-                "disable": None,
-                "unit_scale": True,
-            }
-            bar = bars.enter_context(tqdm(desc=title, total=total, **options))
-
-    with ExitStack() as bars:
-        yield advance
+    options = {"delay": QUIET_SECONDS, "leave": False, "disable": None, "unit_scale": True}
+    with tqdm(desc=title, total=total, unit=f" {unit}", **options) as bar:
+        yield bar.update

@@ -32,10 +32,10 @@ class Traced:
 
         def call(*tensors: tf.Tensor) -> Any:
             given = iter(tensors)
-            filled = [next(given) if isinstance(x, tf.TensorSpec) else x for x in flat]
+            filled = [next(given) if isinstance(x, tf.TypeSpec) else x for x in flat]
             return self._function(*tf.nest.pack_sequence_as(nest, filled))
 
-        specs = [x for x in flat if isinstance(x, tf.TensorSpec)]
+        specs = [x for x in flat if isinstance(x, tf.TypeSpec)]
         return tf.function(call, autograph=False).get_concrete_function(*specs)
 
 
@@ -45,6 +45,8 @@ def _as_tensor(value: Any) -> Any:
     return tf.convert_to_tensor(np.asarray(value))
 
 
-def _spec(tensor: tf.Tensor) -> tf.TensorSpec:
+def _spec(tensor: Any) -> tf.TypeSpec:
+    if isinstance(tensor, tf.SparseTensor):
+        return tf.SparseTensorSpec([None] * tensor.shape.rank, tensor.dtype)
     shape = tensor.shape if tf.is_symbolic_tensor(tensor) else [None] * tensor.ndim
     return tf.TensorSpec(shape, tensor.dtype)

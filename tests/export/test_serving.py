@@ -23,7 +23,7 @@ from tensorflow_serving.config import model_server_config_pb2
 
 import tfrec
 from tests.support import ROOT, SHOP, assert_same_lists, fit, fitted, like, splits
-from tfrec.export import Client, archive, serving
+from tfrec.export import Client, archive, lite, serving
 from tfrec.export.served import Served
 
 RECIPES = ROOT / "export"
@@ -291,3 +291,19 @@ def test_the_real_server(folder):
                 assert json.load(response)["predictions"]
     finally:
         process.kill()
+
+
+def test_keras_export_takes_our_options_and_refuses_others(tmp_path):
+    model = fitted("Popularity")
+    model.export(tmp_path / "served", k=3)
+    with archive.session(tmp_path / "served") as run:
+        assert run("serving_default", {"user": [1]})["items"].shape == (1, 3)
+    with pytest.raises(TypeError, match="input_signature"):
+        model.export(tmp_path / "served", input_signature=[])
+
+
+def test_tables_too_large_for_tflite_are_refused_with_the_way_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(lite, "MAX_TFLITE_BYTES", 20_000)
+    with pytest.raises(ValueError, match=r"quantize=True.* is 37,632, over the limit"):
+        tfrec.export.tflite(fitted("CDL"), tmp_path / "model.tflite")  # 192 rows of 49 floats
+    assert tfrec.export.tflite(fitted("CDL"), tmp_path / "model.tflite", quantize=True).exists()

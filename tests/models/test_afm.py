@@ -144,3 +144,21 @@ def test_movielens(real_data):
     model.fit(train, verbose=0)
     found = tfrec.evaluate(model, test)
     assert found["rmse"] < 0.9 and found["ndcg@10"] > 0.45
+
+
+def test_others_new_ratings_leave_a_users_timed_predictions():
+    model, (_, test) = fitted("AFM"), splits("AFM")
+    rows = test.interactions
+    own, others = rows[rows["user"] <= 50], rows[rows["user"] > 50].assign(rating=1)
+    np.testing.assert_allclose(model.extend(others).predict(own), model.predict(own), atol=1e-5)
+
+
+def test_time_moves_a_prediction_before_it_is_clipped():
+    train, _ = splits("AFM")
+    model, rows = fitted("AFM").extend(train), train.interactions
+    kernel = model.network.drift.kernel
+    kernel.assign(np.ones(kernel.shape))
+    clipped, (low, high) = model.predict(rows), model.scorer().prediction_range
+    model.scorer().prediction_range = (-np.inf, np.inf)
+    assert model.predict(rows.drop(columns="time")).max() > high
+    np.testing.assert_allclose(clipped, model.predict(rows).clip(low, high))

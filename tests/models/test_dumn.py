@@ -128,3 +128,23 @@ def test_a_large_catalogue_is_scored_in_chunks(monkeypatch):
     model = build("DUMN", splits("DUMN")[0])
     model.set_weights(fitted("DUMN").get_weights())
     pd.testing.assert_frame_equal(all_scores(model, [1, 2]), whole, atol=1e-5)
+
+
+def test_timed_rows_of_new_users_alone_score_as_among_others():
+    model = fitted("DUMN")
+    rows = splits("DUMN")[1].interactions[["user", "item", "time", "device"]][:3]
+    rows = rows.assign(user=[-1, -2, 1])
+    np.testing.assert_allclose(model.predict(rows[:2]), model.predict(rows)[:2], atol=1e-6)
+
+
+def test_forgetting_erases_context_values_that_only_those_users_had(tmp_path):
+    train, _ = splits("DUMN")
+    rows = train.interactions
+    data = like(train, rows.assign(device=rows["device"].mask(rows["user"] == 1, "a rare phone")))
+
+    def is_stored(model):
+        model.save(tmp_path / "model.keras")
+        return b"a rare phone" in (tmp_path / "model.keras").read_bytes()
+
+    model = build("DUMN", data)
+    assert is_stored(model.forget([2])) and not is_stored(model.forget([1]))

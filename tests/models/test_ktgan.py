@@ -7,8 +7,8 @@ from scipy.special import expit, softmax
 
 import tfrec
 from tests.support import SHOP, all_scores, build, fit, fitted, like, splits
-from tfrec.models.ktgan.batches import KeepBestGenerator
 from tfrec.models.ktgan.players import game_losses
+from tfrec.models.ktgan.selection import KeepBestGenerator
 
 
 def test_both_players_are_functional_models_whose_losses_are_logged():
@@ -24,7 +24,8 @@ def test_the_generators_gradient_is_the_policy_gradient():
     rng = np.random.default_rng(0)
     players = [tf.Variable(np.float32(rng.normal(size=(1, 5)))) for _ in range(2)]
     with tf.GradientTape(persistent=True) as tape:
-        losses = game_losses(*players, tf.constant([[0.0, 1, 0, 0, 0]]))
+        liked = tf.constant([[0.0, 1, 0, 0, 0]])
+        losses = game_losses(tf.nn.log_softmax(players[0]), players[1], liked)
     policy, verdict = softmax(players[0].numpy()[0]), expit(players[1].numpy()[0])
     drawn = rng.choice(5, 200_000, p=policy)
     sampled = ((2 * verdict - 1)[drawn, None] * (np.eye(5)[drawn] - policy)).mean(0)
@@ -128,3 +129,16 @@ def test_a_batch_does_not_grow_with_the_catalogue():
     )
     inputs, _ = next(iter(tfrec.models.KTGAN(data).to_tf_dataset(data)))
     assert inputs["shown"].shape[0] <= 256 and inputs["shown"].shape[1] < 1_500
+
+
+def test_an_update_holds_out_nothing_after_weights_from_the_middle_of_a_fit():
+    model, early, holding = build("KTGAN", splits("KTGAN")[0]), [], []
+    keep = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: early.append(model.get_weights()))
+    model.fit(epochs=5, callbacks=[keep], verbose=0)
+    model.set_weights(early[0])
+    assert model.holding.table.numpy().any()
+    note = keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda *_: holding.append(model.holding.table.numpy().any())
+    )
+    model.fit(epochs=2, callbacks=[note], verbose=0)
+    assert holding == [False, False]

@@ -34,3 +34,14 @@ def test_the_stages_must_fit_together():
     )
     with pytest.raises(ValueError, match="does not know 152 of the retriever's items"):
         TwoStage(fitted("CDL"), fit("Popularity", few))
+
+
+def test_given_candidates_go_straight_to_the_ranker():
+    both, allowed = TwoStage(fitted("CDL"), fitted("DUMN"), candidates=2), range(1, 90)
+    options = {"k": 3, "candidates": allowed, "exclude_seen": False}
+    assert_same_lists(both.recommend([1, 2], **options), both.ranker.recommend([1, 2], **options))
+
+
+def test_the_stages_are_compiled_and_not_the_pair():
+    with pytest.raises(ValueError, match="compile the retriever or the ranker"):
+        fitted("TwoStage").compile("adam")

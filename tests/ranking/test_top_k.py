@@ -24,9 +24,7 @@ def test_top_k_equals_a_stable_sort_even_with_ties(seed, n_blocks, k, n_levels):
     everything = best_of_catalogue(
         rule_out(tf.constant(scores.copy()), denied, in_place=seed % 2), k, width
     )
-    among = best_of_candidates(
-        candidates, np.take_along_axis(scores, candidates, 1), k, denied, width
-    )
+    among = best_of_candidates(candidates, np.take_along_axis(scores, candidates, 1), k, denied)
     for (items, best), allowed in ((everything, [range(width)] * 3), (among, candidates)):
         for row, found in enumerate(items.numpy()):
             expected = plain(scores[row], set(allowed[row]) - set(denied[row]), k)

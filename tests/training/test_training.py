@@ -168,6 +168,37 @@ def test_an_interrupted_fit_resumes_from_its_checkpoint(name, tmp_path):
     assert second.fit(epochs=1, verbose=0).epoch == [0]
 
 
+@pytest.mark.parametrize("change", ["batch_size", "optimizer", "features"])
+def test_a_backup_of_other_settings_or_data_is_ignored(change, tmp_path):
+    def interrupt(epoch, logs):
+        if epoch == 1:
+            raise KeyboardInterrupt
+
+    train, _ = splits("CDL")
+    stop = keras.callbacks.LambdaCallback(on_epoch_begin=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        build("CDL", train).fit(epochs=2, checkpoint=tmp_path, callbacks=[stop], verbose=0)
+    swapped = train.items.assign(plot=train.items["plot"].to_numpy()[::-1])
+    model = build("CDL", like(train, items=swapped) if change == "features" else train)
+    if change == "optimizer":
+        model.compile(RowAdam(0.001))
+    size = 5 if change == "batch_size" else None
+    assert model.fit(epochs=2, batch_size=size, checkpoint=tmp_path, verbose=0).epoch == [0, 1]
+
+
+@pytest.mark.parametrize(("name", "key"), [("AFM", "taste"), ("KTGAN", "user_start")])
+def test_batches_that_were_asked_for_early_hold_what_fit_prepares(name, key):
+    train, _ = splits(name)
+    model = build(name, train)
+    early = model.to_tf_dataset(train)
+    model.fit(early, epochs=1, verbose=0)
+    found, expected = (
+        sum(np.abs(inputs[key]).sum() for inputs, _ in batches)
+        for batches in (early, model.to_tf_dataset(train))
+    )
+    assert expected > 0 and found == pytest.approx(expected, rel=1e-4)
+
+
 def test_the_verbs_follow_the_weights():
     train, _ = splits("AFM")
     model, scores = build("AFM", train), []

@@ -29,11 +29,8 @@ def demo(arguments: Namespace) -> None:
     print(training, end="\n\n")
     model, baseline = models.AFM(training), models.Popularity(training)
     _fit(model)
-    print(
-        pd.DataFrame(
-            {type(x).__name__: evaluation.evaluate(x, test) for x in (model, baseline)}
-        ).T.round(3)
-    )
+    results = {type(x).__name__: evaluation.evaluate(x, test) for x in (model, baseline)}
+    print(pd.DataFrame(results).T.round(3))
     for user in shop.users.drop_duplicates("chooses_by").itertuples():
         print(f"\nUser {user.user}, whose hidden favourites are {', '.join(user.favourites)}:")
         for item in model.recommend(user.user, k=3)["item"]:
@@ -75,11 +72,9 @@ def update(arguments: Namespace) -> None:
     if not any(sources) and not arguments.forget:
         raise ValueError("Give a file of events, a table, or --forget.")
     if any(sources):
-        events = (
-            layout.events(arguments.events, arguments)
-            if arguments.events
-            else pd.DataFrame(columns=[*layout.columns.by_role().values(), *layout.context])
-        )
+        events = pd.DataFrame(columns=[*layout.columns.by_role().values(), *layout.context])
+        if arguments.events:
+            events = layout.events(arguments.events, arguments)
         more = layout.dataset(events, arguments)
         with naming(*sources):
             model = model.extend(more)
@@ -108,11 +103,9 @@ def recommend(arguments: Namespace) -> None:
         history = Layout.of_model(data).events(
             arguments.history, arguments, optional=("user", *SIGNAL_ROLES)
         )
-    users = (
-        ids(arguments.users, data.users.vocabulary)
-        if arguments.users
-        else data.users.vocabulary.ids.sort_values()
-    )
+    users: Any = data.users.vocabulary.ids.sort_values()
+    if arguments.users:
+        users = ids(arguments.users, data.users.vocabulary)
     exclude = arguments.exclude and ids(arguments.exclude, data.items.vocabulary)
     lists = model.recommend(
         users, arguments.k, not arguments.keep_seen, exclude=exclude, history=history

@@ -67,11 +67,8 @@ class Layout:
     def events(self, path: str, arguments: Namespace, optional: Sequence[str] = ()) -> pd.DataFrame:
         """`optional` lists the roles that the file may lack; then it may lack the context too."""
         roles = self.columns.by_role()
-        kinds = (
-            {name: _ROLE_KINDS.get(role) for role, name in roles.items()}
-            | self._id(roles["user"])
-            | self._id(roles["item"])
-        )
+        kinds = {name: _ROLE_KINDS.get(role) for role, name in roles.items()}
+        kinds |= self._id(roles["user"]) | self._id(roles["item"])
         absent = [
             *(roles[role] for role in optional if role in roles),
             *(self.context if optional else ()),

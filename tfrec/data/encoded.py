@@ -134,15 +134,10 @@ class EncodedData:
         items = self.items.grow(more.interactions, more.items)
         if more.links is not None:
             items = items.grow(more.links, None)
-        grown = replace(
-            self,
-            users=self.users.grow(more.interactions, more.users),
-            items=items,
-            context=self.context.grow(more.interactions, "events")[0]
-            if len(more)
-            else self.context,
-            graph=self.graph.grow(more.graph, more.links, items.vocabulary),
-        )
+        users = self.users.grow(more.interactions, more.users)
+        context = self.context.grow(more.interactions, "events")[0] if len(more) else self.context
+        graph = self.graph.grow(more.graph, more.links, items.vocabulary)
+        grown = replace(self, users=users, items=items, context=context, graph=graph)
         return grown.with_events(self.events.merge(grown.encode(more))[0])
 
     def with_test(self, test: Dataset, others: bool = True) -> tuple["EncodedData", np.ndarray]:
@@ -175,7 +170,8 @@ class EncodedData:
         if not len(events):
             raise ValueError("Forgetting these users would leave the model with no events.")
         events = replace(events, user=(np.cumsum(kept, dtype=np.int32) - 1)[events.user])
-        return replace(self, users=self.users.keep(kept), events=events), kept
+        context = self.context.without_labels(self.events.context, kept[self.events.user])
+        return replace(self, users=self.users.keep(kept), context=context, events=events), kept
 
     def check_columns(self, data: Dataset) -> None:
         if data.columns != self.columns:

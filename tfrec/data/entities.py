@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,10 @@ class Entities:
     def __len__(self) -> int:
         return len(self.vocabulary)
 
+    @cached_property
+    def sketches(self) -> np.ndarray:
+        return self.fields.sketch(self.features)
+
     def grow(self, events: pd.DataFrame, table: pd.DataFrame | None) -> "Entities":
         """Adds the ids of both frames. A table's row for a known id replaces its features."""
         name, vocabulary, fields = self.vocabulary.name, self.vocabulary, self.fields
@@ -52,6 +57,5 @@ class Entities:
     def keep(self, kept: np.ndarray) -> "Entities":
         """Only the indices marked as kept, renumbered in order."""
         vocabulary = Vocabulary(self.vocabulary.name, self.vocabulary.ids[kept[1:]])
-        features = self.features[np.flatnonzero(kept)]
-        only_theirs = np.setdiff1d(self.features[np.flatnonzero(~kept)].indices, features.indices)
-        return Entities(vocabulary, self.fields.without_labels(only_theirs), features)
+        fields = self.fields.without_labels(self.features, kept)
+        return Entities(vocabulary, fields, self.features[np.flatnonzero(kept)])

@@ -85,18 +85,16 @@ class Fields:
 
     def encode(self, frame: pd.DataFrame) -> sparse.csr_array:
         """The frame's rows. Unknown values and absent columns count as missing."""
-        blocks = [
-            (
-                field.columns,
-                field.feature.encode(field.feature.parse(frame[field.name]), field.fitted),
-            )
-            for field in self
-            if field.name in frame.columns
-        ]
+        blocks = []
+        for field in self:
+            if field.name in frame.columns:
+                parsed = field.feature.parse(frame[field.name])
+                blocks.append((field.columns, field.feature.encode(parsed, field.fitted)))
         return _join(blocks, (len(frame), self.width))
 
-    def without_labels(self, columns: np.ndarray) -> "Fields":
-        """Erases the categories and words of these columns, which may tell who had them."""
+    def without_labels(self, rows: sparse.csr_array, kept: np.ndarray) -> "Fields":
+        """Erases the categories and words that only dropped rows have: they may tell whose."""
+        columns = np.setdiff1d(*(rows[np.flatnonzero(x)].indices for x in (~kept, kept)))
 
         def erased(field: Field) -> Field:
             if not isinstance(field.feature, Category | Text):

@@ -8,7 +8,6 @@ import pandas as pd
 
 from tfrec.data.columns import refuse_cells
 
-UNKNOWN = 0  # the index of padding and of ids that a model has never seen
 PLAIN_INTEGER = r"0|-?[1-9][0-9]*"
 
 

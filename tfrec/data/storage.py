@@ -1,6 +1,7 @@
 """`EncodedData` on disk: one JSON file and one of arrays. Nothing is pickled."""
 
 import json
+import zlib
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,15 @@ def save_data(data: EncodedData, folder: Path) -> None:
 def load_data(folder: Path) -> EncodedData:
     with np.load(folder / "data.npz", allow_pickle=False) as arrays:
         return _unpack(json.loads((folder / "data.json").read_text(encoding="utf-8")), arrays)
+
+
+def checksum(data: EncodedData) -> int:
+    """The CRC of all that `save_data` would write."""
+    arrays: dict[str, Any] = {}
+    total = zlib.crc32(json.dumps(_pack(data, arrays)).encode())
+    for values in arrays.values():
+        total = zlib.crc32(np.ascontiguousarray(values).data, total)
+    return total
 
 
 def _pack(value: Any, arrays: dict[str, Any]) -> Any:

@@ -46,7 +46,7 @@ SOURCES = {
     ),
     "kuairand-pure": Source(
         "https://zenodo.org/records/10439422/files/KuaiRand-Pure.tar.gz",
-        ("log_standard_*.csv", "video_features_basic_pure.csv", "user_features_pure.csv"),
+        ("log_standard_*.csv", "video_features_basic_pure.csv"),
         "md5:0820331067a3784d9691136f772b35a7",
     ),
 }

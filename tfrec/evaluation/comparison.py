@@ -1,9 +1,11 @@
 """`compare`: which model should I use?"""
 
+import inspect
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -36,8 +38,7 @@ def compare(
     """
     if models is None:
         suited = [kind for kind in (AFM, CDL, DUMN, KTGAN) if kind.suits(train)]
-        options: dict[type, dict] = {KTGAN: {"tags": tags}}
-        models = {kind.__name__: partial(kind, **options.get(kind, {})) for kind in suited}
+        models = {kind.__name__: _with_tags(kind, tags) for kind in suited}
     builders, rows = {"Popularity": Popularity, **models}, {}
     names = [metrics] if isinstance(metrics, str) else list(metrics or [])
     with progress(len(builders), "Comparing", "models") as advance, warnings.catch_warnings():
@@ -54,3 +55,8 @@ def compare(
     table = pd.DataFrame.from_dict(rows, orient="index").reindex(columns=[*names, "seconds"])
     lower_is_better = names[0].lower() in ("rmse", "mae", "log_loss", "logloss", "ece")
     return table.sort_values(names[0], ascending=lower_is_better).rename_axis("model")
+
+
+def _with_tags(kind: Any, tags: str | None) -> Builder:
+    options: dict = {"tags": tags} if "tags" in inspect.signature(kind.__init__).parameters else {}
+    return partial(kind, **options)

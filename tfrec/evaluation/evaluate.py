@@ -58,15 +58,12 @@ def evaluate(
     if not len(test):
         raise ValueError("The test data has no rows.")
     signals = model.data.encode(test).signals()
-    threshold = (
-        model.data.scale.min_rating
-        if test.min_rating is None
-        else float(np.float32(test.min_rating))
-    )
+    threshold = model.data.scale.min_rating
+    if test.min_rating is not None:
+        threshold = float(np.float32(test.min_rating))
     positive = is_positive(signals, threshold)
-    results = _row_metrics(
-        model, test, signals, positive, {n: m for n, (m, k) in parsed.items() if not k}
-    )
+    of_rows = {name: metric for name, (metric, k) in parsed.items() if not k}
+    results = _row_metrics(model, test, signals, positive, of_rows)
     if of_lists := {name: spec for name, spec in parsed.items() if spec[1]}:
         filters = {"exclude_seen": exclude_seen, "candidates": candidates, "exclude": exclude}
         results |= _list_metrics(model, model.frame_of(test)[positive], of_lists, filters)

@@ -1,6 +1,7 @@
 """SavedModel, TFLite, TensorFlow Recommenders, and the TF Serving client."""
 
 from pathlib import Path
+from typing import Any
 
 from tfrec.export.client import Client
 from tfrec.export.lite import tflite
@@ -11,11 +12,11 @@ from tfrec.models.base import Recommender
 __all__ = ["Client", "saved_model", "tflite", "tfrs_index", "tfrs_metric"]
 
 
-def _export_as(model: Recommender, path: Path, format: str) -> None:
+def _export_as(model: Recommender, path: Path, format: str, **options: Any) -> None:
     if format == "tf_saved_model":
-        saved_model_at(model, path)
+        saved_model_at(model, path, **options)
     elif format == "litert":
-        tflite(model, path)
+        tflite(model, path, **options)
     else:
         raise ValueError(f'format must be "tf_saved_model" or "litert". Received: {format!r}')
 

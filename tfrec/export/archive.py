@@ -11,6 +11,7 @@ import tensorflow as tf
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 Arrays = dict[str, np.ndarray]
+INIT_OP = "__saved_model_init_op"  # listed among the signatures, and run by the loader
 
 
 def write_archive(
@@ -45,6 +46,7 @@ def session(folder: str | Path) -> Iterator[Callable[[str, Arrays], Arrays]]:
     with closing(tf.compat.v1.Session(graph=tf.Graph())) as loaded:
         with loaded.graph.as_default():
             signatures = SavedModelLoader(str(folder)).load(loaded, ["serve"]).signature_def
+        signatures.pop(INIT_OP, None)
 
         def tensors(infos: Any) -> dict[str, tf.Tensor]:
             return {key: loaded.graph.get_tensor_by_name(info.name) for key, info in infos.items()}

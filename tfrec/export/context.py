@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrec.data.features import Category, Number
+from tfrec.data.features import Category, Number, Vector
 from tfrec.data.fields import Field, Fields
 
 
@@ -21,13 +21,15 @@ def categories(fields: Fields) -> list[tuple[str, Field]]:
     return [(name, field) for name, field in named if isinstance(field.feature, Category)]
 
 
-def numeric_spec(field: Field, dtype: tf.DType) -> tuple[list, tf.DType]:
-    """The (shape, dtype) of a `Number` or `Vector` input."""
-    return (
-        ([None], dtype)
-        if isinstance(field.feature, Number)
-        else ([None, len(field.columns)], tf.float32)
-    )
+def specs(fields: Fields, category: tf.DType, number: tf.DType) -> dict[str, tuple[list, tf.DType]]:
+    """The (shape, dtype) of each field's input, given the types of categories and numbers."""
+
+    def spec(field: Field) -> tuple[list, tf.DType]:
+        if isinstance(field.feature, Vector):
+            return [None, len(field.columns)], tf.float32
+        return [None], number if isinstance(field.feature, Number) else category
+
+    return dict(zip(input_names(fields), map(spec, fields), strict=True))
 
 
 def encode(fields: Fields, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor] | None:
@@ -42,9 +44,8 @@ def encode(fields: Fields, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]
             weights = _unit(tf.cast(values > 0, tf.float32))
             situations[f"situation{len(situations)}"] = tf.reduce_max(values, 1, keepdims=True)
         else:
-            weights = (_shares if isinstance(field.feature, Number) else _direction)(
-                inputs[name], field.fitted.statistics
-            )
+            to_weights = _shares if isinstance(field.feature, Number) else _direction
+            weights = to_weights(inputs[name], field.fitted.statistics)
             values = tf.zeros_like(weights, tf.int32) + field.columns
         bags.append((values, weights))
     if not bags:
@@ -60,11 +61,9 @@ def _unit(rows: tf.Tensor) -> tf.Tensor:
 def _shares(numbers: tf.Tensor, knots: np.ndarray) -> tf.Tensor:
     """`Number.encode`."""
     numbers = tf.expand_dims(numbers, 1)
-    passed = (
-        tf.clip_by_value((numbers - knots[:-1]) / np.diff(knots), 0, 1)
-        if len(knots) > 1
-        else tf.zeros_like(numbers)
-    )
+    passed = tf.zeros_like(numbers)
+    if len(knots) > 1:
+        passed = tf.clip_by_value((numbers - knots[:-1]) / np.diff(knots), 0, 1)
     position = tf.cast(tf.reduce_sum(passed, 1, keepdims=True), tf.float32)
     shares = tf.maximum(0.0, 1 - tf.abs(position - np.arange(len(knots), dtype=np.float32)))
     return tf.where(tf.equal(numbers, numbers), shares, 0.0)

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfrec.data.atomic import replacing
 from tfrec.data.events import SIGNALS
+from tfrec.data.limits import MAX_TFLITE_BYTES, check_limit
 from tfrec.export import context
 from tfrec.export.archive import write_archive
 from tfrec.export.checks import check_tflite
@@ -36,6 +37,8 @@ def tflite(
         The file's path.
     """
     scorer = model.make_scorer(table=quantized_table if quantize else Table, anonymous=True)
+    advice = "" if quantize else ", which quantize=True would cut to a quarter,"
+    check_limit(scorer.n_bytes, MAX_TFLITE_BYTES, f"The size of the item tables in bytes{advice}")
     vocabulary = model.data.items.vocabulary
     fields = scorer.model.context_fields()
     penalties = None if exclude is None else scorer.penalties(denied=vocabulary.encode(exclude))
@@ -63,10 +66,7 @@ def tflite(
     }
     inputs |= {f"history_{role}": ([None, None], tf.float32) for role in signals}
     inputs |= {f"history_{name}": ([None, None], tf.int32) for name in categories}
-    for name, field in zip(context.input_names(fields), fields, strict=True):
-        inputs[name] = (
-            ([None], tf.int32) if name in categories else context.numeric_spec(field, tf.float32)
-        )
+    inputs |= context.specs(fields, tf.int32, tf.float32)
     with tempfile.TemporaryDirectory() as scratch:
         write_archive(Path(scratch), {"serving_default": (recommend, inputs)})
         converter = tf.lite.TFLiteConverter.from_saved_model(

@@ -17,17 +17,14 @@ class Int8Table(Table):
         self.row_scales = (
             np.maximum(np.abs(values / self.column_scales).max(1, keepdims=True), 1e-12) / 127
         )
-        self.shape = values.shape
+        self.shape, self.n_bytes = values.shape, values.size + self.row_scales.nbytes
         self._bytes = tf.constant(
             np.round(values / self.column_scales / self.row_scales).astype(np.int8)
         )
 
     def rows(self, indices: tf.Tensor) -> tf.Tensor:
-        return (
-            tf.cast(tf.gather(self._bytes, indices), tf.float32)
-            * tf.gather(self.row_scales, indices)
-            * self.column_scales
-        )
+        whole = tf.cast(tf.gather(self._bytes, indices), tf.float32)
+        return whole * tf.gather(self.row_scales, indices) * self.column_scales
 
     def dot(self, vectors: tf.Tensor) -> tf.Tensor:
         # Indices that depend on the input stop the converter from storing the table as floats.

@@ -25,11 +25,8 @@ def tfrs_index(model: Recommender, k: int = 10) -> Any:
     """A `BruteForce` index of the items. Query it with rows of `model.user_vectors()`."""
     items = model.item_vectors()
     ids = wire_ids(items.index, items.index.dtype != "int64")
-    return (
-        _tfrs()
-        .layers.factorized_top_k.BruteForce(k=k)
-        .index(tf.constant(items.to_numpy()), tf.constant(ids))
-    )
+    index = _tfrs().layers.factorized_top_k.BruteForce(k=k)
+    return index.index(tf.constant(items.to_numpy()), tf.constant(ids))
 
 
 def tfrs_metric(model: Recommender, ks: tuple[int, ...] = (1, 5, 10, 50, 100)) -> Any:

@@ -89,29 +89,20 @@ class Served:
 
     def explain(self, user: Any, item: Any) -> pd.DataFrame:
         """As the model's, with a row for each field and not for each of its values."""
-        outputs = self._call(
-            "explain",
-            self._users(user)[1]
-            | {"item": self._encode(as_column(item, self.columns.item), "item")},
-        )
+        asked = {"item": self._encode(as_column(item, self.columns.item), "item")}
+        outputs = self._call("explain", self._users(user)[1] | asked)
         if not outputs["known"][0]:
             raise ValueError(f"The model does not know the item {item!r}.")
         names, history = [name.decode() for name in outputs["parts"][0]], {}
         if "history_items" in outputs:
-            used = outputs["history_contributions"][0] > RULED_OUT / 2
-            history = dict(
-                zip(
-                    self._decode(outputs["history_items"][0][used]),
-                    outputs["history_contributions"][0][used],
-                    strict=True,
-                )
-            )
+            shares = outputs["history_contributions"][0]
+            used = shares > RULED_OUT / 2
+            ids = self._decode(outputs["history_items"][0][used])
+            history = dict(zip(ids, shares[used], strict=True))
         frame = rows_frame(dict(zip(names, outputs["contributions"][0], strict=True)), history)
-        return largest_first(
-            frame.assign(attention=[np.nan, *outputs["attention"][0]])
-            if "attention" in outputs
-            else frame
-        )
+        if "attention" in outputs:
+            frame["attention"] = [np.nan, *outputs["attention"][0]]
+        return largest_first(frame)
 
     def _encode(self, ids: pd.Series, role: str) -> np.ndarray:
         dtype = self._description["id_types"][role]
@@ -120,12 +111,9 @@ class Served:
 
     def _decode(self, items: np.ndarray) -> pd.Index:
         dtype = self._description["id_types"]["item"]
-        return pd.Index(
-            items
-            if dtype == "int64"
-            else [int(x) if dtype == "uint64" else x.decode() for x in items],
-            dtype=dtype,
-        )
+        if dtype == "int64":
+            return pd.Index(items)
+        return pd.Index([int(x) if dtype == "uint64" else x.decode() for x in items], dtype=dtype)
 
     def _users(self, users: Any) -> tuple[pd.Series, Arrays]:
         name = self.columns.user

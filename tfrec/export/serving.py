@@ -45,11 +45,11 @@ def saved_model(model: Recommender, path: str | Path, k: int = 10, exclude: Any 
                     raise
 
 
-def saved_model_at(model: Recommender, folder: Path) -> None:
+def saved_model_at(model: Recommender, folder: Path, k: int = 10, exclude: Any = None) -> None:
     """Exports to this very folder, in place of an earlier export."""
     if folder.exists() and any(folder.iterdir()) and not (folder / "saved_model.pb").exists():
         raise FileExistsError(f"{folder} holds files that are not a SavedModel.")
-    with _draft(model, folder.parent, 10, None) as draft:
+    with _draft(model, folder.parent, k, exclude) as draft:
         if folder.exists():
             folder.rename(draft.with_name("old"))
         draft.rename(folder)

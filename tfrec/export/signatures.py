@@ -97,19 +97,14 @@ class Signatures:
 
         user: Specs = {"user": ([None], self.users.dtype)}
         item: Specs = {"item": ([None], self.items.dtype)}
-        in_context = user | {
-            name: ([None], tf.string)
-            if name in self.categories
-            else context.numeric_spec(field, tf.float64)
-            for name, field in zip(context.input_names(self.fields), self.fields, strict=True)
-        }
+        in_context = user | context.specs(self.fields, tf.string, tf.float64)
         top: Specs = {"k": ([None], tf.int32)} | item_list("exclude")
         listing = in_context | top | {"exclude_seen": ([None], tf.bool)}
         history = item_list("history") | {
             f"history_{role}": ([None, None], tf.float32) for role in self.signals
         }
         history |= {f"history_{name}": ([None, None], tf.string) for name in self.categories}
-        endpoints = {
+        endpoints: dict[str, Any] = {
             "serving_default": (self.recommend, user),
             "recommend": (self.recommend, listing),
             "recommend_from_history": (self.recommend, listing | history),
@@ -119,11 +114,9 @@ class Signatures:
             "explain": (self.explain, in_context | item),
             "describe": (self.describe, {"rows": ([None], tf.int32)}),
         }
-        return endpoints | (
-            {"similar_items": (self.similar_items, item | top)}
-            if self.model.knows_similarity
-            else {}
-        )
+        if self.model.knows_similarity:
+            endpoints["similar_items"] = (self.similar_items, item | top)
+        return endpoints
 
     def _item_list(self, x: Tensors, name: str) -> tf.Tensor:
         """The list's indices, with 0 past its length and in one more column, so never empty."""
@@ -134,11 +127,10 @@ class Signatures:
 
     def _category(self, name: str, cells: tf.Tensor) -> tf.Tensor:
         field, table = self.categories[name]
-        values = (
-            tf.strings.split(cells, _separator(field)).to_tensor()
-            if _separator(field)
-            else tf.expand_dims(cells, 1)
-        )
+        if sep := _separator(field):
+            values = tf.strings.split(cells, sep).to_tensor()
+        else:
+            values = tf.expand_dims(cells, 1)
         return _widened(tf.cast(table.lookup(tf.strings.strip(values)), tf.int32))
 
     def _request(self, x: Tensors) -> Request:
@@ -155,11 +147,9 @@ class Signatures:
         return Request(self.users.encode(x["user"]), history, context.encode(self.fields, given))
 
     def _longest(self, x: Tensors) -> tf.Tensor:
-        return (
-            tf.clip_by_value(tf.reduce_max(x["k"]), 1, MAX_K)
-            if "k" in x
-            else tf.constant(self.default_k)
-        )
+        if "k" not in x:
+            return tf.constant(self.default_k)
+        return tf.clip_by_value(tf.reduce_max(x["k"]), 1, MAX_K)
 
     def _lists(self, x: Tensors, ranked: Ranked) -> Tensors:
         """Cuts each row to its own k. The width is the batch's largest, or the catalogue's size."""
@@ -185,23 +175,20 @@ class Signatures:
         request, candidates = self._request(x), self._item_list(x, "candidates")
         real = tf.sequence_mask(x["candidates_length"], tf.shape(x["candidates"])[1])
         offered = (self.penalties.rows(candidates) == 0) | (candidates == 0)
-        encoded = {
+        predictions = self.scorer.predict(request, candidates)
+        outputs = {
             "scores": self.scorer.score(request, candidates),
-            "predictions": self.scorer.predict(request, candidates),
+            "predictions": tf.clip_by_value(predictions, *self.scorer.prediction_range),
         }
         return {
             name: tf.where(real & offered[:, :-1], values[:, :-1], RULED_OUT)
-            for name, values in encoded.items()
+            for name, values in outputs.items()
         }
 
     def similar_items(self, x: Tensors) -> Tensors:
-        denied = self._item_list(x, "exclude")
-        return self._lists(
-            x,
-            self.scorer.similar(
-                self.items.encode(x["item"]), self._longest(x), denied, self.penalties.values()
-            ),
-        )
+        items, denied = self.items.encode(x["item"]), self._item_list(x, "exclude")
+        ranked = self.scorer.similar(items, self._longest(x), denied, self.penalties.values())
+        return self._lists(x, ranked)
 
     def explain(self, x: Tensors) -> Tensors:
         item = self.items.encode(x["item"])

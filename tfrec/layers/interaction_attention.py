@@ -73,14 +73,12 @@ class InteractionAttention(keras.layers.Layer):
     def call(
         self, history: Any, targets: Any, event_mask: Any = None, target_mask: Any = None
     ) -> Any:
-        real = (
-            ops.ones_like(history[:, :, 0])
-            if event_mask is None
-            else ops.cast(event_mask, "float32")
-        )
-        visible = ops.expand_dims(real, 1) * (
-            1.0 if target_mask is None else ops.cast(target_mask, "float32")
-        )
+        real = ops.ones_like(history[:, :, 0])
+        if event_mask is not None:
+            real = ops.cast(event_mask, "float32")
+        visible = ops.expand_dims(real, 1)
+        if target_mask is not None:
+            visible *= ops.cast(target_mask, "float32")
         return self.pool(self.encode(history, real), targets, visible)
 
     def encode(self, history: Any, real: Any) -> Any:

@@ -123,11 +123,8 @@ class StackedDenoisingAutoencoder(keras.layers.Layer):
         return self._encode(x, self.encoder_kernels[0], training=False)
 
     def _encode(self, x: Any, first: Any, training: bool) -> Any:
-        hidden = (
-            tf.sparse.sparse_dense_matmul(x, first)
-            if isinstance(x, tf.SparseTensor)
-            else ops.matmul(x, first)
-        )
+        multiply = tf.sparse.sparse_dense_matmul if isinstance(x, tf.SparseTensor) else ops.matmul
+        hidden = multiply(x, first)
         for kernel, bias in zip(self.encoder_kernels[1:], self.encoder_biases, strict=False):
             hidden = ops.matmul(self._hidden(hidden + bias, training), kernel)
         if self.unit_code:
@@ -136,11 +133,9 @@ class StackedDenoisingAutoencoder(keras.layers.Layer):
 
     def _hidden(self, x: Any, training: bool) -> Any:
         x = keras.activations.get(self.activation)(x)
-        return (
-            keras.random.dropout(x, self.dropout, seed=self.seed_generator)
-            if training and self.dropout
-            else x
-        )
+        if training and self.dropout:
+            return keras.random.dropout(x, self.dropout, seed=self.seed_generator)
+        return x
 
     def compute_output_shape(self, x_shape: tuple) -> dict[str, tuple]:
         code = (x_shape[0], self.units[-1])

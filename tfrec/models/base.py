@@ -79,7 +79,7 @@ class Recommender(Definition):
 
     def to_tf_dataset(self, data: Dataset, batch_size: int | None = None) -> tf.data.Dataset:
         """One epoch of the batches that `fit` consumes."""
-        return fitting.feed_of(self, data, batch_size, training=True).one_epoch()
+        return fitting.as_tf_dataset(self, data, batch_size)
 
     def predict(
         self, x: pd.DataFrame | Dataset, batch_size: Any = None, verbose: Any = 0
@@ -167,7 +167,8 @@ class Recommender(Definition):
     def scorer(self) -> Scorer:
         """The frozen tables that the verbs use, brought up to date."""
         state = self._state
-        if state.scorer is None:
+        if state.scorer is None or state.scorer.data is not self.data:
+            state.scorer = None  # frees the old tables first
             state.scorer = self.make_scorer()
         elif state.stale:
             check_finite(self)
@@ -178,9 +179,6 @@ class Recommender(Definition):
     def weights_changed(self) -> None:
         """Call this after assigning to a weight directly, so that the verbs read it again."""
         self._state.stale = True
-
-    def data_changed(self) -> None:
-        self._state.scorer = None
 
     def set_weights(self, weights: list[np.ndarray]) -> None:
         super().set_weights(weights)
@@ -203,9 +201,18 @@ class Recommender(Definition):
         with replacing(filepath) as draft:
             super().save(draft, **kwargs)
 
-    def export(self, filepath: str | Path, format: str = "tf_saved_model", **kwargs: Any) -> None:
-        """Keras's `export`: a SavedModel in this very folder, or a "litert" file, with raw ids."""
-        self.exporter(self, Path(filepath), format)
+    def export(
+        self,
+        filepath: str | Path,
+        format: str = "tf_saved_model",
+        verbose: Any = None,
+        **options: Any,
+    ) -> None:
+        """Keras's `export`: a SavedModel in this very folder, or a "litert" file.
+
+        The options are those of `tfrec.export.saved_model` or `tfrec.export.tflite`.
+        """
+        self.exporter(self, Path(filepath), format, **options)
 
     def get_config(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "schema": asdict(self.schema), **self.arguments}

@@ -177,6 +177,9 @@ class Definition(Trainer):
     def predict_items(self, encoded: Encoded, items: Items, candidates: tf.Tensor) -> tf.Tensor:
         return self.score_items(encoded, items, candidates)
 
+    def prediction_range(self) -> tuple[float, float]:
+        return -np.inf, np.inf
+
     def part_names(self) -> list[str]:
         return [explanations.BASELINE]
 

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -13,6 +14,8 @@ import tensorflow as tf
 from tfrec.data.arrays import marked
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData, Scale
+from tfrec.data.storage import checksum
+from tfrec.training.batches import Batches
 from tfrec.training.callbacks import Anneal, StopOnDivergence
 from tfrec.training.checkpoint import Checkpoint
 from tfrec.training.feed import Feed
@@ -41,6 +44,7 @@ def fit(
     if updating and epochs is None:
         chosen = model.rows_to_update(chosen)
     model.before_fit(updating)
+    model.weights_changed()
 
     batches = None
     if isinstance(x, tf.data.Dataset):
@@ -57,14 +61,14 @@ def fit(
     ]
     options = {"steps_per_epoch": steps, "initial_epoch": 0} | options | {"shuffle": False}
     if checkpoint is not None:
-        own.append(backups := Checkpoint(checkpoint, _job_name(model, epochs)))
+        own.append(backups := Checkpoint(checkpoint, _job_name(model, epochs, steps)))
         options["initial_epoch"] = backups.restore(model) or options["initial_epoch"]
 
     with ExitStack() as stack:
         if batches is None:
             stream = _shared_out(model, x)
         else:
-            feed = stack.enter_context(closing(Feed(batches, seed)))
+            feed = stack.enter_context(closing(Feed(lambda: batches, seed)))
             stream = _endless(model, feed, options["initial_epoch"])
         if validation_data is not None:
             size = options.pop("validation_batch_size", None) or batch_size
@@ -97,28 +101,21 @@ def _training_on(model: "Recommender", chosen: np.ndarray) -> Iterator[None]:
     """Marks the events as trained, unless the training fails: the next call then resumes it."""
     before = model.data
     model.data = before.with_events(before.events.marked_trained(chosen))
-    model.data_changed()
     try:
         yield
     except BaseException:
         model.data = before
-        model.data_changed()
         raise
     finally:
         model.weights_changed()
 
 
-def _job_name(model: "Recommender", epochs: int) -> str:
-    """The same for the same model, events and epochs."""
-    settings = [model.schema, epochs, *(x for x in model.arguments.values() if not callable(x))]
-    digest = zlib.crc32(repr(settings).encode())
-    for values in (
-        model.data.events.user,
-        model.data.events.item,
-        *model.data.events.columns.values(),
-    ):
-        digest = zlib.crc32(np.ascontiguousarray(values).data, digest)
-    return f"{type(model).__name__}-{digest:08x}"
+def _job_name(model: "Recommender", epochs: int, steps: int) -> str:
+    """The same for the same model, data and training."""
+    optimizer = model.optimizer.get_config() | {"name": type(model.optimizer).__name__}
+    arguments = [type(x).__name__ if callable(x) else x for x in model.arguments.values()]
+    settings = repr([arguments, optimizer, model.loss, epochs, steps])
+    return f"{type(model).__name__}-{zlib.crc32(settings.encode(), checksum(model.data)):08x}"
 
 
 def _holding(data: EncodedData, given: Dataset, updating: bool) -> tuple[EncodedData, np.ndarray]:
@@ -177,7 +174,8 @@ def held_out(
         return
     if not isinstance(data, Dataset):
         raise TypeError(f"Expected a tfrec.Dataset to evaluate on. Received: {type(data).__name__}")
-    with closing(feed_of(model, data, batch_size, training=False)) as feed:
+    batches = batches_of(model, model.data, data, batch_size, training=False)
+    with closing(Feed(lambda: batches, [model.seed])) as feed:
         # Every replica scores every batch, which leaves the means as they are.
         yield (
             _distributed(model, lambda context: feed.repeated(_local_replicas(context))),
@@ -185,7 +183,14 @@ def held_out(
         )
 
 
-def feed_of(model: "Recommender", data: Dataset, batch_size: int | None, training: bool) -> Feed:
-    view, rows = model.data.with_test(data)
-    chosen = marked(rows, len(view.events))
-    return Feed(model.batches(view, chosen, batch_size, training), [model.seed])
+def as_tf_dataset(model: "Recommender", data: Dataset, batch_size: int | None) -> tf.data.Dataset:
+    # Batches can hold what `before_fit` sets. Each fit replaces `model.data`, and so renews them.
+    latest = lru_cache(1)(lambda held: batches_of(model, held, data, batch_size, training=True))
+    return Feed(lambda: latest(model.data), [model.seed]).one_epoch()
+
+
+def batches_of(
+    model: "Recommender", held: EncodedData, data: Dataset, batch_size: int | None, training: bool
+) -> Batches:
+    view, rows = held.with_test(data)
+    return model.batches(view, marked(rows, len(view.events)), batch_size, training)

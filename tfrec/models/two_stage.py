@@ -76,6 +76,16 @@ class TwoStage(Recommender):
             history = stage.fit(x, **kwargs)
         return history
 
+    def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
+        if optimizer is not None or loss is not None or kwargs:
+            raise ValueError(
+                "Each stage has its own optimizer: compile the retriever or the ranker."
+            )
+        super().compile()
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.build_optimizer()
+
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         return self.ranker.evaluate(*args, **kwargs)
 

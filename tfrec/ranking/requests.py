@@ -141,15 +141,14 @@ class Asked:
         return Lists.of(self.ids, frame.get(data.columns.user), columns)
 
     def request(self, rows: np.ndarray) -> Request:
-        users = self.users[rows]
-        return Request(
-            users,
-            None if self.history is None else self.history.pad(rows),
-            None
-            if self.context is None
-            else context_inputs(self.scorer.data.context, self.context[rows]),
-            None if self.features is None else self.scorer.user_rows(users, self.features[rows]),
-        )
+        users, history, context, user_rows = self.users[rows], None, None, None
+        if self.history is not None:
+            history = self.history.pad(rows)
+        if self.context is not None:
+            context = context_inputs(self.scorer.data.context, self.context[rows])
+        if self.features is not None:
+            user_rows = self.scorer.user_rows(users, self.features[rows])
+        return Request(users, history, context, user_rows)
 
     def answers(
         self,

@@ -22,6 +22,7 @@ from tfrec.ranking.top_k import (
 from tfrec.tracing import Traced
 
 CHUNK = 8_192  # items scored at a time by a model whose score is no dot product
+PAIR_COST = 1_024  # floats in memory for each of its scores
 
 Ranked = tuple[tf.Tensor, tf.Tensor]
 
@@ -54,9 +55,18 @@ class Scorer:
             self._seen = UserLists(pairs.user, n_users, {"item": pairs.item})
 
     @property
-    def scans_catalogue(self) -> bool:
-        """Whether scoring every item costs little more than scoring a list of them."""
-        return self.model.dot_product
+    def floats_per_user(self) -> int:
+        """The memory that one user's list from the whole catalogue takes."""
+        return self.width * (1 if self.model.dot_product else PAIR_COST)
+
+    @property
+    def n_bytes(self) -> int:
+        """The size of the item tables that `recommend` reads."""
+        return sum(table.n_bytes for name, table in self.items.items() if name != "similar")
+
+    def ranks_list(self, length: int) -> bool:
+        """Whether to score just the items of an allow list, and not filter the catalogue by it."""
+        return not self.model.dot_product and length <= 4 * CHUNK
 
     def history_lengths(self, users: np.ndarray) -> np.ndarray:
         assert self._stored is not None
@@ -91,8 +101,8 @@ class Scorer:
         return self.model.user_tables(users, self.data.users.features[users])
 
     def _directions(self) -> np.ndarray:
-        vectors = self.items["similar" if "similar" in self.items else "vector"].values().numpy()
-        return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        table = self.items["similar" if "similar" in self.items else "vector"]
+        return tf.math.l2_normalize(table.values(), 1, epsilon=1e-24).numpy()
 
     @cached_property
     def directions(self) -> Table:
@@ -189,7 +199,7 @@ class Scorer:
         if penalties is not None:
             scores += tf.gather(penalties, candidates)
         denied = self._denied(request, denied, exclude_seen)
-        return best_of_candidates(candidates, scores, k, denied, self.width)
+        return best_of_candidates(candidates, scores, k, denied)
 
     def score(self, request: Request, candidates: tf.Tensor) -> tf.Tensor:
         return self._traced("_score", self.encode(request), candidates)
@@ -197,7 +207,12 @@ class Scorer:
     def _score(self, encoded: Encoded, candidates: tf.Tensor) -> tf.Tensor:
         return self.model.score_items(encoded, self.items, candidates)
 
+    @cached_property
+    def prediction_range(self) -> tuple[float, float]:
+        return self.model.prediction_range()
+
     def predict(self, request: Request, candidates: tf.Tensor) -> tf.Tensor:
+        """Predictions that are not yet clipped to `prediction_range`."""
         return self.model.predict_items(self.encode(request), self.items, candidates)
 
     def explain(self, request: Request, item: tf.Tensor) -> dict[str, tf.Tensor]:

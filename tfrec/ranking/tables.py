@@ -12,7 +12,7 @@ class Table:
     """A row for each item or user, which a model gathers from or multiplies by."""
 
     def __init__(self, values: np.ndarray) -> None:
-        self.shape = values.shape
+        self.shape, self.n_bytes = values.shape, values.nbytes
         self._variable = tf.Variable(values, trainable=False)
 
     def assign(self, values: np.ndarray) -> None:
@@ -42,8 +42,8 @@ class Catalogue:
         large = len(penalties) >= TRANSPOSED_FROM
         self._copy = Table(self._transposed()) if large and not scarce else None
 
-    def _transposed(self) -> tf.Tensor:
-        return tf.concat([tf.transpose(self._table.values()), self._penalties[None]], 0)
+    def _transposed(self) -> np.ndarray:
+        return tf.concat([tf.transpose(self._table.values()), self._penalties[None]], 0).numpy()
 
     def refresh(self) -> None:
         if self._copy is not None:

@@ -50,16 +50,17 @@ def _take(values: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
 
 
 def best_of_candidates(
-    candidates: tf.Tensor, scores: tf.Tensor, k: tf.Tensor, denied: tf.Tensor, width: int
+    candidates: tf.Tensor, scores: tf.Tensor, k: tf.Tensor, denied: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """As `best_of_catalogue`, for each row's own candidates. One that repeats counts once."""
-    negated, order = tf.math.top_k(-candidates, tf.shape(candidates)[1])
-    candidates, scores = -negated, _take(scores, order)
-    penalties = rule_out(tf.zeros([tf.shape(candidates)[0], width]), denied, in_place=False)
-    scores += _take(penalties, candidates)
-    scores = tf.where(starts_run(candidates) & (candidates > 0), scores, RULED_OUT)
-    best, place = tf.math.top_k(scores, tf.minimum(k, tf.shape(scores)[1]))
-    return _mark_unused(_take(candidates, place), best)
+    k = tf.minimum(k, tf.shape(candidates)[1])
+    # Only an item's first entry counts, and after a stable sort that is a denied one if it has any.
+    items = tf.concat([denied, candidates], 1)
+    scores = tf.concat([tf.fill(tf.shape(denied), RULED_OUT), scores], 1)
+    negated, order = tf.math.top_k(-items, tf.shape(items)[1])
+    items, scores = -negated, _take(scores, order)
+    best, place = tf.math.top_k(tf.where(starts_run(items) & (items > 0), scores, RULED_OUT), k)
+    return _mark_unused(_take(items, place), best)
 
 
 def starts_run(ordered: tf.Tensor) -> tf.Tensor:

@@ -16,8 +16,6 @@ from tfrec.ranking.tables import Table
 class TwoStageScorer(Scorer):
     """Items have the ranker's indices. Users have those too, and then the retriever's others."""
 
-    scans_catalogue = True
-
     def __init__(
         self, data: EncodedData, retriever: Scorer, ranker: Scorer, n_candidates: int
     ) -> None:
@@ -34,6 +32,18 @@ class TwoStageScorer(Scorer):
         self._users = Table(self._retriever_users)
         self._to_retriever = Table(indices(self.data.items, retriever.data.items, self.width))
         self._to_ranker = Table(indices(retriever.data.items, self.data.items, retriever.width))
+
+    @property
+    def floats_per_user(self) -> int:
+        return self.retriever.floats_per_user
+
+    @property
+    def n_bytes(self) -> int:
+        return self.retriever.n_bytes + self.ranker.n_bytes
+
+    def ranks_list(self, length: int) -> bool:
+        """The caller's candidates take the place of the retriever's."""
+        return True
 
     def _ranker_users(self, users: np.ndarray) -> np.ndarray:
         return users * (users < len(self.ranker.data.users))

@@ -10,11 +10,9 @@ import pandas as pd
 from tfrec.data.arrays import batches_by_length, cut_runs, group_offsets, places, ranges
 from tfrec.data.columns import get_column, refuse_cells
 from tfrec.data.ids import as_column, clean_ids
-from tfrec.ranking.requests import MAX_GATHERED, MAX_SCORES, Asked, Lists, checked_k, known_items
+from tfrec.ranking.requests import MAX_SCORES, Asked, Lists, checked_k, known_items
 from tfrec.ranking.scorer import Scorer
 from tfrec.ranking.top_k import RULED_OUT
-
-PAIR_COST = 1024  # floats in memory for each score of a model that is no dot product
 
 
 @dataclass(frozen=True)
@@ -61,9 +59,9 @@ def recommend(
     asked = Asked(scorer, users, history)
     filters = _Filters.of(scorer, asked.ids, names.item, candidates, exclude)
     lists = filters.candidates
-    if lists is None and candidates is not None and not scorer.scans_catalogue:
+    if lists is None and candidates is not None:
         allowed = np.flatnonzero(filters.penalties == 0).astype(np.int32)
-        if len(allowed) <= MAX_GATHERED:
+        if scorer.ranks_list(len(allowed)):
             lists = Lists.of(asked.ids, None, {"item": allowed})
 
     def answer(rows: np.ndarray) -> Any:
@@ -72,8 +70,10 @@ def recommend(
             return scorer.run("recommend", asked.request(rows), *rest)
         return scorer.run("rank", asked.request(rows), lists.pad(rows)["item"], *rest)
 
-    cost = 1 if scorer.scans_catalogue or lists is not None else PAIR_COST
-    answers = asked.answers(answer, scorer.width * cost, 0 if lists is None else lists.lengths)
+    if lists is None:
+        answers = asked.answers(answer, scorer.floats_per_user, filters.denied.lengths)
+    else:
+        answers = asked.answers(answer, gathered=lists.lengths + filters.denied.lengths)
     return ranked_frame(asked.ids, names.item, answers, scorer.data.items.vocabulary.decode)
 
 
@@ -122,8 +122,8 @@ def ranked_frame(
     )
 
 
-def predict(scorer: Scorer, pairs: pd.DataFrame) -> np.ndarray:
-    """The model's prediction for each row. A user is encoded once for many of their rows."""
+def predict(scorer: Scorer, pairs: pd.DataFrame, shift: Any = 0.0) -> np.ndarray:
+    """Each row's prediction, plus any `shift`. A user is encoded once for many of their rows."""
     data = scorer.data
     items = data.items.vocabulary.encode(get_column(pairs, data.columns.item, "pairs"))
     users = data.users.vocabulary.encode(get_column(pairs, data.columns.user, "pairs"))
@@ -140,7 +140,7 @@ def predict(scorer: Scorer, pairs: pd.DataFrame) -> np.ndarray:
     for rows, scores in asked.answers(answer, gathered=lengths):
         used = np.arange(scores.shape[1]) < lengths[rows, None]
         predictions[order[ranges(starts[rows], lengths[rows])]] = scores[used]
-    return predictions
+    return (predictions + shift).clip(*scorer.prediction_range)
 
 
 def encoded_rows(asked: Asked, name: str) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import count
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -17,35 +18,34 @@ class Feed:
     `Dataset.from_generator` would spend longer checking a batch than building it.
 
     Args:
-        batches: What an epoch holds.
+        source: Gives the `Batches`. It is asked at the start of each epoch.
         seed: With the numbers of the epoch and the step, seeds each batch.
     """
 
-    def __init__(self, batches: Batches, seed: list[int]) -> None:
-        self.size, self.seed = batches.size, seed
-        self._batches: Batches | None = batches
-        self._plan = lru_cache(1)(self._deal)
+    def __init__(self, source: Callable[[], Batches], seed: list[int]) -> None:
+        self.size, self.seed = source().size, seed
+        self._source: Callable[[], Batches] | None = source
+        self._epoch: Callable[[int], Any] = lru_cache(1)(self._deal)
 
     def close(self) -> None:
         """Frees the data. TensorFlow never lets go of a Python function that a dataset calls."""
-        self._batches = None
-        self._plan.cache_clear()
+        self._source = None
+        self._epoch = self._deal
 
-    def _open(self) -> Batches:
-        if self._batches is None:
+    def _deal(self, epoch: int) -> tuple[Batches, list[np.ndarray]]:
+        if self._source is None:
             raise StopIteration  # which quietly ends the prefetching
-        return self._batches
-
-    def _deal(self, epoch: int) -> list[np.ndarray]:
-        return self._open().plan(np.random.default_rng([*self.seed, epoch]))
+        batches = self._source()
+        return batches, batches.plan(np.random.default_rng([*self.seed, epoch]))
 
     def batch(self, number: int, shard: int = 0, n_shards: int = 1) -> Batch:
         """One replica's share of a batch. Batches are numbered through all epochs."""
         epoch, step = divmod(number, self.size)
-        part = self._plan(epoch)[step]
+        batches, parts = self._epoch(epoch)
+        part = parts[step % len(parts)]
         # A replica with nothing to do would give NaN, so it repeats another's work.
         share = part[shard % len(part) :: n_shards]
-        return self._open().build(share, np.random.default_rng([*self.seed, epoch, step, shard]))
+        return batches.build(share, np.random.default_rng([*self.seed, epoch, step, shard]))
 
     def endless(self, first_epoch: int, shards: Sequence[int], n_shards: int) -> tf.data.Dataset:
         """Every epoch in turn, with each batch as the shares of these replicas."""
@@ -63,7 +63,7 @@ class Feed:
 
     def one_epoch(self) -> tf.data.Dataset:
         """An epoch that is dealt anew each time that it is read."""
-        epochs = count()
+        epochs = count(1)  # epoch 0 is dealt now, to learn the types
 
         def numbers() -> range:
             first = next(epochs) * self.size

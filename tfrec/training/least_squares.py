@@ -98,9 +98,6 @@ def error(
     entries, stride = confidence.tocoo(), 1 + confidence.nnz // 20_000
     predicted = np.einsum("ij,ij->i", users[entries.row[::stride]], items[entries.col[::stride]])
     weights = unobserved + entries.data[::stride] * (1 - unobserved)
-    own = (
-        np.sum(weights * (1 - predicted) ** 2 - unobserved * predicted**2)
-        * confidence.nnz
-        / max(1, len(weights))
-    )
+    sampled = np.sum(weights * (1 - predicted) ** 2 - unobserved * predicted**2)
+    own = sampled * confidence.nnz / max(1, len(weights))
     return float(unobserved * tf.reduce_sum(grams[0] * grams[1]) + own)

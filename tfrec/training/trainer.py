@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from tfrec.tracing import Traced
 from tfrec.training.optimizers import RowAdam, sum_repeats
 
 
@@ -59,6 +61,7 @@ class Trainer(keras.Model):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._untracked = _Untracked()
+        self._forward = Traced(lambda inputs: self(self._shaped(inputs)))
         self.compile()
 
     @property
@@ -107,16 +110,14 @@ class Trainer(keras.Model):
 
     def forward(self, inputs: dict[str, Any]) -> Any:
         """The outputs for a batch outside training, as arrays, from a graph that is traced once."""
-        if self._untracked.forward is None:
-            specs = {
-                name: (tf.SparseTensorSpec if x.sparse else tf.TensorSpec)(x.shape, x.dtype)
-                for name, x in self.input.items()
-            }
-            self._untracked.forward = tf.function(
-                lambda x: self(x), autograph=False
-            ).get_concrete_function(specs)
-        outputs = self._untracked.forward({name: inputs[name] for name in self.input})
-        return tf.nest.map_structure(lambda tensor: tensor.numpy(), outputs)
+        return tf.nest.map_structure(np.asarray, self._forward(inputs))
+
+    def _shaped(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """The inputs that the graph takes, with the sizes that it knows."""
+        return {
+            name: inputs[name] if spec.sparse else tf.ensure_shape(inputs[name], spec.shape)
+            for name, spec in self.input.items()
+        }
 
     def train_step(self, data: tuple[dict, dict]) -> dict[str, Any]:
         with tf.GradientTape() as tape:
@@ -136,7 +137,7 @@ class Trainer(keras.Model):
     def _terms(self, data: tuple[dict, dict], training: bool) -> dict[str, tf.Tensor]:
         """The batch's loss and its terms, which also go into the epoch's means."""
         inputs, targets = data
-        inputs = {name: _with_shape(inputs[name], spec.shape) for name, spec in self.input.items()}
+        inputs = self._shaped(inputs)
         # Layers keep their losses in lists that all replicas share. The scope gives each its own.
         with keras.StatelessScope(collect_losses=True) as scope:
             outputs = self(inputs, training=training)
@@ -169,8 +170,3 @@ class _Untracked:
 
     def __init__(self) -> None:
         self.means: dict[str, keras.metrics.Mean] = {}
-        self.forward: Any = None
-
-
-def _with_shape(tensor: Any, shape: tuple) -> Any:
-    return tensor if isinstance(tensor, tf.SparseTensor) else tf.ensure_shape(tensor, shape)

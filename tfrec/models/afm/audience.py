@@ -24,8 +24,3 @@ def audiences(data: EncodedData, previous: np.ndarray, seed: int) -> np.ndarray:
     return (
         vectors @ linalg.orthogonal_procrustes(vectors, previous)[0] if previous.any() else vectors
     )
-
-
-def directions(audiences: np.ndarray) -> np.ndarray:
-    """Audiences of unit length. Their sum over the items that a user has seen is their taste."""
-    return audiences / np.sqrt(np.square(audiences).sum(1, keepdims=True) + 1e-6)

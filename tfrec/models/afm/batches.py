@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.preprocessing import normalize
 
 from tfrec.data.encoded import EncodedData
 from tfrec.data.entities import Entities
 from tfrec.data.fields import scale_columns
-from tfrec.models.afm.audience import directions
 from tfrec.models.afm.drift import drift_of
 from tfrec.models.afm.network import Network
 from tfrec.training.batches import Batch
@@ -51,13 +51,12 @@ class AFMBatches:
             "item": _shared_values(data.items.features),
             "user": _shared_values(data.users.features),
         }
-        if network.evidence:
-            self.sketches = data.items.fields.sketch(data.items.features)
         if network.drift:
             self.drift = drift_of(pairs, self.is_history, len(data.items))
         if network.audience:
+            # A user's taste is the sum of the directions of their items' audiences.
             seen = self.blocks.by_run(self.is_history)
-            self.tastes = seen @ directions(network.audience.table.numpy())
+            self.tastes = seen @ normalize(network.audience.table.numpy())
             self.n_seen = seen.sum(1)[:, None]
         self.prior_weight = PRIOR_WEIGHT / max(1, len(pairs))
         self._catalogue_features: dict[str, Any] = {}
@@ -140,7 +139,7 @@ class AFMBatches:
             shown * liking(self.ratings[pairs], self.positive[pairs])
         )
         if self.network.evidence:
-            inputs["sketches"] = self.sketches[block.items]
+            inputs["sketches"] = self.data.items.sketches[block.items]
         weights = confidence * np.where(self.positive[pairs], 1, DISLIKED_TARGET) * scale
         targets["chosen"] = block.matrix(weights * ~shown)
         targets["log_chance"] = np.log(block.item_chance)

@@ -1,7 +1,6 @@
 """How a user's ratings around a moment differ from their usual ones."""
 
 import numpy as np
-import pandas as pd
 
 from tfrec.data.arrays import moments, ranges, sort_order
 from tfrec.data.encoded import EncodedData
@@ -22,15 +21,18 @@ class Drift:
         pairs: Events by user and time.
         known: Which of them to use, if they have a rating.
         n_items: The number of item indices.
+        basis: Which of those give the mean rating and the items' qualities.
     """
 
-    def __init__(self, pairs: Events, known: np.ndarray | bool, n_items: int) -> None:
+    def __init__(
+        self, pairs: Events, known: np.ndarray | bool, n_items: int, basis: np.ndarray | bool = True
+    ) -> None:
         self.pairs = pairs
         self.known = known & ~np.isnan(pairs.columns["rating"])
-        ratings = pairs.columns["rating"][self.known].astype(np.float64)
+        self.basis = self.known & basis
+        ratings, items = pairs.columns["rating"][self.basis].astype(float), pairs.item[self.basis]
         self.mean = float(ratings.mean()) if len(ratings) else 0.0
         self.std = (float(ratings.std()) if len(ratings) else 0.0) or 1.0
-        items = pairs.item[self.known]
         self.totals = np.bincount(items, (ratings - self.mean) / self.std, n_items)
         self.counts = np.bincount(items, minlength=n_items)
 
@@ -46,7 +48,7 @@ class Drift:
         """For each of these pairs, (1, its surprise, its item's quality), or zeros if unknown."""
         items = self.pairs.item[rows]
         deviations = (self.pairs.columns["rating"][rows].astype(np.float64) - self.mean) / self.std
-        quality = (self.totals[items] - deviations) / (self.counts[items] + 5)
+        quality = (self.totals[items] - deviations * self.basis[rows]) / (self.counts[items] + 5)
         values = np.stack([np.ones(len(rows)), deviations - quality, quality])
         return np.where(self.known[rows], values, 0)
 
@@ -73,7 +75,6 @@ def drift_of(pairs: Events, known: np.ndarray, n_items: int) -> np.ndarray:
     return Drift(pairs, known, n_items).at(pairs.user, pairs.columns["time"], are_pairs=True)
 
 
-def at_rows(data: EncodedData, rows: pd.DataFrame) -> np.ndarray:
-    """The features of rows with a user and a time, from the ratings that the model holds."""
-    asked = data.encode(rows[[data.columns.user, data.columns.item, data.columns.time]])
-    return Drift(data.pairs, True, len(data.items)).at(asked.user, asked.columns["time"])
+def of_held(data: EncodedData) -> Drift:
+    """From all that a model holds. Until the next fit, a new rating moves only its own user."""
+    return Drift(data.pairs, True, len(data.items), basis=data.pairs.trained)

@@ -1,5 +1,6 @@
 """The attention-driven factor model: its arguments, its loss and its own verbs."""
 
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import keras
@@ -15,8 +16,8 @@ from tfrec.models.afm.batches import AFMBatches
 from tfrec.models.afm.network import Network
 from tfrec.models.afm.serving import Serving
 from tfrec.models.definition import EVERY_KIND, Source, require
+from tfrec.ranking import verbs
 from tfrec.ranking.requests import Asked
-from tfrec.ranking.verbs import encoded_rows
 from tfrec.training.batches import Batches
 from tfrec.training.blocks import block_epochs, log_chances
 
@@ -62,18 +63,15 @@ class AFM(Serving):
         require(attention, "attention", ("gate", "uniform"))
         schema = self.hold(data)
         rated = "rating" in schema.roles
-        require(
-            objective,
-            "objective",
-            rated or objective != "rating",
-            '"auto" or "ranking" without ratings',
-        )
+        possible = rated or objective != "rating"
+        require(objective, "objective", possible, '"auto" or "ranking" without ratings')
         self.network = Network(schema, self.arguments)
         self.dot_product = interaction == "dot"
         self.logged_terms = (*self.network.towers, "penalty")
         if self.network.rating:
             self.predicts = "rating"
             self.accepted_losses = ("mean_squared_error", "mean_absolute_error")
+        self._drift_of = lru_cache(1)(drift.of_held)
         inputs = self.network.inputs()
         super().__init__(inputs=inputs, outputs=self.network.outputs(inputs), name="afm")
 
@@ -123,15 +121,18 @@ class AFM(Serving):
         self, x: pd.DataFrame | Dataset, batch_size: Any = None, verbose: Any = 0
     ) -> np.ndarray:
         """A rating within the training scale for each row, or without ratings the list's score."""
-        predictions, frame = super().predict(x), self.frame_of(x)
-        if not self.network.drift or self.data.columns.time not in frame.columns:
-            return predictions
-        shift = drift.at_rows(self.data, frame) @ self.network.drift.kernel.numpy()[:, 0]
-        return (predictions + self.data.scale.rating_std * shift).clip(*self.rating_range())
+        frame, data, shift = self.frame_of(x), self.data, 0.0
+        if self.network.drift and data.columns.time in getattr(frame, "columns", ()):
+            rows = data.encode(
+                frame.filter([data.columns.user, data.columns.item, data.columns.time])
+            )
+            features = self._drift_of(data).at(rows.user, rows.columns["time"])
+            shift = data.scale.rating_std * features @ self.network.drift.kernel.numpy()[:, 0]
+        return verbs.predict(self.scorer(), frame, shift)
 
     def attention(self, users: Any, history: Any = None) -> pd.DataFrame:
         """Each user's distribution over the item's id and its fields, indexed by user."""
-        shares = encoded_rows(Asked(self.scorer(), users, history), "attention")
+        shares = verbs.encoded_rows(Asked(self.scorer(), users, history), "attention")
         return shares.reindex(columns=range(self.network.n_slots)).set_axis(
             self.part_names()[1:], axis=1
         )

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 from scipy import sparse
+from sklearn.preprocessing import normalize
 
 from tfrec.layers.products import pool
-from tfrec.models.afm import audience, explanations
+from tfrec.models.afm import explanations
 from tfrec.models.afm.batches import bags
 from tfrec.models.afm.network import Network
 from tfrec.models.base import Recommender
@@ -40,9 +41,9 @@ class Serving(Recommender):
         vectors, similar = map(np.concatenate, zip(*blocks, strict=True))
         tables = {"vector": vectors, "similar": similar}
         if self.network.rating and self.network.audience:
-            tables["audience"] = audience.directions(self.network.audience.table.numpy())
+            tables["audience"] = normalize(self.network.audience.table.numpy())
         if self.network.evidence:
-            tables["sketches"] = items.fields.sketch(items.features)
+            tables["sketches"] = items.sketches
         return tables
 
     def user_tables(self, users: np.ndarray, features: sparse.csr_array) -> dict[str, np.ndarray]:
@@ -87,11 +88,9 @@ class Serving(Recommender):
             user, bias, log_scale, _ = self.network.rating.users(query.user["rating"], taste, count)
             users["rating"], bias = self._fold_in(user, bias, pairs, *history["rating"])
             encoded["rating"] = (users["rating"], tf.exp(log_scale), bias)
-        logits = (
-            self.network.evidence(pairs.confidence, items["sketches"].rows(pairs.item))
-            if self.network.evidence
-            else None
-        )
+        logits = None
+        if self.network.evidence:
+            logits = self.network.evidence(pairs.confidence, items["sketches"].rows(pairs.item))
         encoded["attention"] = self.network.attention(users, logits)
         if self.network.dot_product:
             encoded["vector"] = self._query_vector(encoded)
@@ -106,12 +105,8 @@ class Serving(Recommender):
         seen = tf.cast(pairs.item > 0, tf.float32)
         # A rating's noise has about two thirds of the ratings' variance.
         stiffness = 0.7 * tf.exp(-2 * self.network.rating.user_ids.prior_log_std())[0]
-        errors = (
-            pairs.rating
-            - biases
-            - tf.reduce_sum(items * tf.expand_dims(user, 1), 2)
-            - tf.expand_dims(bias, 1)
-        )
+        matches = tf.reduce_sum(items * tf.expand_dims(user, 1), 2)
+        errors = pairs.rating - biases - matches - tf.expand_dims(bias, 1)
         shift = tf.reduce_sum(errors * pairs.unfitted_rating, 1) / (
             tf.reduce_sum(seen, 1) + stiffness[self.network.rating.dim]
         )
@@ -168,9 +163,11 @@ class Serving(Recommender):
             return self.score_items(encoded, items, candidates)
         vectors = items["vector"].rows(candidates)
         deviations = self._scores({"rating": encoded["rating"]}, encoded["attention"], vectors)
-        return tf.clip_by_value(self.data.scale.stars(deviations), *self.rating_range())
+        return self.data.scale.stars(deviations)
 
-    def rating_range(self) -> tuple[float, float]:
+    def prediction_range(self) -> tuple[float, float]:
+        if not self.network.rating:
+            return super().prediction_range()
         ratings = self.data.events.columns["rating"]
         return float(np.nanmin(ratings)), float(np.nanmax(ratings))
 

@@ -32,7 +32,6 @@ class Tower:
     def __init__(self, schema: Schema, dim: int, interaction: str, seeds: Iterator[int]) -> None:
         self.dim = dim
         self.n_fields = len(schema.items.names)
-        self.seeds = seeds
         self.interaction = (
             DotInteraction() if interaction == "dot" else MLPInteraction(seed=next(seeds))
         )

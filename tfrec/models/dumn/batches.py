@@ -1,5 +1,6 @@
 """DUMN's batches. A run of a user's impressions shares one copy of each history."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,21 +56,24 @@ class Impressions:
             kind: stream.count_before(users, times) for kind, stream in self.streams.items()
         }
         self.situations = data.context.situations(data.events.context)
-        self.sketches = data.items.fields.sketch(data.items.features)
 
         # A run's rows must be near one another in the history too, or its copy would be long.
         era = sum(self.counts.values()) // (2 * longest)
         group = np.cumsum((np.diff(users, prepend=-1) != 0) | (np.diff(era, prepend=-1) != 0)) - 1
         _, self.starts, self.lengths = cut_runs(group_offsets(group, 0), longest)
-        self._totals = {
-            "item": np.bincount(self.rows.item, minlength=len(data.items)),
-            "user": np.bincount(users, minlength=len(data.users)),
+
+    @cached_property
+    def _totals(self) -> dict[str, np.ndarray]:
+        """How many of the rows use each embedding."""
+        data, rows = self.data, self.rows
+        totals = {
+            "item": np.bincount(rows.item, minlength=len(data.items)),
+            "user": np.bincount(rows.user, minlength=len(data.users)),
+            "context_value": np.bincount(rows.context.indices, minlength=data.context.width),
         }
         for side, entities in (("item", data.items), ("user", data.users)):
-            self._totals[f"{side}_value"] = (entities.features != 0).T @ self._totals[side]
-        self._totals["context_value"] = np.bincount(
-            self.rows.context.indices, minlength=data.context.width
-        )
+            totals[f"{side}_value"] = (entities.features != 0).T @ totals[side]
+        return totals
 
     def batches(self, batch_size: int | None) -> Batches:
         """Runs of like size go together, so that little is padding."""
@@ -81,7 +85,9 @@ class Impressions:
         )
 
         def plan(rng: np.random.Generator) -> list[np.ndarray]:
-            order = np.argsort(np.log(seen + self.lengths + 8) + rng.uniform(0, 1.5, len(seen)))
+            order = np.argsort(
+                np.log(seen + self.lengths + 8) + rng.uniform(0, 1.5, len(self.starts))
+            )
             parts = np.split(order, _even_cuts(self.lengths[order], n_batches))
             return [parts[i] for i in rng.permutation(n_batches)]
 
@@ -106,12 +112,12 @@ class Impressions:
             stream, counts = self.streams[kind], self.counts[kind][grid]
             entry, real = self._window(stream, users, counts)
             event = _at(stream.event, entry)
-            x[f"{kind}_item"] = events.item[event] * real
-            x[f"{kind}_situation"] = self.situations[event]
+            x[f"{kind}_item"] = _at(events.item, event) * real
+            x[f"{kind}_situation"] = _at(self.situations, event)
             x[f"{kind}_clock"] = _at(stream.clock, entry)
             x[f"{kind}_count"], x[f"{kind}_skip"] = counts, counts[:, -1:] - counts
         self._add_context(x, rows, grid, lengths, rng)
-        self._add_items(x, rows)
+        self._add_items(x)
         self._add_users(x, users, lengths, rng)
         clicks = ~np.isnan(self.rows.columns["click"][rows])
         return x, {"click": clicks, "weight": self.weights[rows], "count": np.float32(len(rows))}
@@ -129,6 +135,8 @@ class Impressions:
 
     def _prior(self, x: dict, name: str, ids: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Each use of an embedding pays its share of that embedding's KL."""
+        if not self.training:
+            return np.zeros(len(ids))
         return PRIOR_WEIGHT * counts / np.maximum(self._totals[name][ids], 1) / len(x["cell"])
 
     def _add_context(
@@ -159,7 +167,7 @@ class Impressions:
         counts = np.bincount(bags.indices, np.repeat(uses, np.diff(bags.indptr)), len(values))
         x[f"{side}_value_prior"] = self._prior(x, f"{side}_value", values, counts)
 
-    def _add_items(self, x: dict, rows: np.ndarray) -> None:
+    def _add_items(self, x: dict) -> None:
         """Lists each item once, and replaces the batch's items by their places in that list."""
         names = ["target", *(f"{kind}_item" for kind in self.kinds)]
         listed = np.concatenate([[0], *(x[name].ravel() for name in names)])
@@ -171,7 +179,7 @@ class Impressions:
         x |= {
             "item": items,
             "item_prior": self._prior(x, "item", items, uses),
-            "sketch": self.sketches[items],
+            "sketch": self.data.items.sketches[items],
         }
         if len(fields := self.data.items.fields):
             self._add_bags(x, "item", fields, self.data.items.features[items], uses)
@@ -197,4 +205,7 @@ def _even_cuts(lengths: np.ndarray, n_parts: int) -> np.ndarray:
 
 
 def _at(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    return values[positions] if len(values) else np.zeros_like(positions)
+    """The values at these positions, or zeros where there are none, as for a log of new users."""
+    if len(values):
+        return values[positions]
+    return np.zeros((*positions.shape, *values.shape[1:]), values.dtype)

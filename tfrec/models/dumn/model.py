@@ -195,7 +195,7 @@ class DUMN(Recommender):
         )
         return {
             "vector": self.network.embed(x, "item").numpy(),
-            "sketch": items.fields.sketch(items.features),
+            "sketch": items.sketches,
             "record": self.records.table.numpy(),
         }
 

@@ -75,12 +75,11 @@ class Network:
 
     def interests(self, pooled: Tensors) -> Tensors:
         """Implicit feedback without what lies along the opposite explicit feedback."""
-        return {
-            kind: self.mapping(x, pooled[CLEANED_BY[kind]])
-            if self.mapping and CLEANED_BY.get(kind) in pooled
-            else x
-            for kind, x in pooled.items()
-        }
+        interests = dict(pooled)
+        for kind, opposite in CLEANED_BY.items():
+            if self.mapping and kind in pooled and opposite in pooled:
+                interests[kind] = self.mapping(pooled[kind], pooled[opposite])
+        return interests
 
     def controller(self, interest: Any, rows: Tensors) -> Any:
         return ops.concatenate([interest, rows["profile"]], 1)

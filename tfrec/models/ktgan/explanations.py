@@ -10,9 +10,8 @@ MOST_NAMED = 3
 
 def shared_attributes(data: EncodedData, item: int, others: np.ndarray) -> list[str]:
     """For each other item, the rarest attributes and tags that both have, as "relation: value"."""
-    found: list[
-        tuple[int, str, np.ndarray]
-    ] = []  # how many items have it, its name, and those items
+    # For each of the item's attributes: how many items have it, its name, and those items.
+    found: list[tuple[int, str, np.ndarray]] = []
     features, fields = data.items.features, data.items.fields
     own = features[[item]].indices
     holders = features[:, own].tocsc()
@@ -31,13 +30,8 @@ def shared_attributes(data: EncodedData, item: int, others: np.ndarray) -> list[
     for _, relation, entity in attributes[np.unique(attributes[:, 2], return_index=True)[1]]:
         entities = edges[(edges[:, 1] == relation) & (edges[:, 2] == entity), 0]
         items = graph.links[np.isin(graph.links[:, 1], entities), 0]
-        found.append(
-            (
-                len(items),
-                f"{graph.relations.ids[relation - 1]}: {graph.entities.ids[entity - 1]}",
-                items,
-            )
-        )
+        name = f"{graph.relations.ids[relation - 1]}: {graph.entities.ids[entity - 1]}"
+        found.append((len(items), name, items))
 
     names: list[list[str]] = [[] for _ in others]
     for _, name, items in sorted(found, key=lambda attribute: attribute[0]):

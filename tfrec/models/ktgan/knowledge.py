@@ -33,7 +33,7 @@ def _centred(vectors: np.ndarray) -> np.ndarray:
 
 
 def tag_bags(entities: Entities, column: str | None) -> tuple[sparse.csr_array, np.ndarray]:
-    """Each row's tags, with the rarer ones weighted up, and the tag that each column stands for."""
+    """Each row's tags, and the tag that each column stands for."""
     bags = scale_columns(entities.features, entities.fields.columns_of([column] if column else []))
     return bags, entities.fields.labels()
 

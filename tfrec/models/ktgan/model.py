@@ -123,6 +123,7 @@ class KTGAN(Serving):
 
     def before_fit(self, updating: bool) -> None:
         """The vectors are learned once. Later items get theirs from their attributes."""
+        self.holding.table.assign([[0.0]])  # weights from the middle of a fit may have it set
         if updating:
             return
         graph = self._graph()
