@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+_TENSORS = tf.Tensor | tf.SparseTensor
+
 
 class Traced:
     """Traces a function once for each nesting of its arguments.
@@ -20,11 +22,12 @@ class Traced:
 
     def __call__(self, *arguments: Any) -> Any:
         flat = [_as_tensor(x) for x in tf.nest.flatten(arguments)]
-        tensors = [x for x in flat if tf.is_tensor(x)]
-        specs = [_spec(x) if tf.is_tensor(x) else x for x in flat]
-        key = repr(tf.nest.pack_sequence_as(arguments, specs))
+        tensors = [x for x in flat if isinstance(x, _TENSORS)]
+        specs = [_spec(x) if isinstance(x, _TENSORS) else x for x in flat]
+        nest = tf.nest.pack_sequence_as(arguments, specs)
+        key = repr(nest)
         if key not in self._graphs:
-            self._graphs[key] = self._trace(tf.nest.pack_sequence_as(arguments, specs))
+            self._graphs[key] = self._trace(nest)
         return self._graphs[key](*tensors)
 
     def _trace(self, nest: tuple) -> Any:
@@ -40,7 +43,7 @@ class Traced:
 
 
 def _as_tensor(value: Any) -> Any:
-    if value is None or isinstance(value, str) or tf.is_tensor(value):
+    if value is None or isinstance(value, str | _TENSORS):
         return value
     return tf.convert_to_tensor(np.asarray(value))
 

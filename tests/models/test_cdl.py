@@ -141,3 +141,16 @@ def test_poor_text_falls_back_on_the_interactions(items):
 def test_no_item_features_is_an_error():
     with pytest.raises(ValueError, match="needs item features"):
         CDL(like(splits("CDL")[0], item_features=None))
+
+
+def test_a_short_list_from_a_large_catalogue_ranks_as_the_whole_does():
+    """A short list is scored by itself, and a long one by filtering the catalogue's scores."""
+    train, _ = splits("CDL")
+    many = pd.concat([train.items] * 200).assign(item=range(1, 200 * len(train.items) + 1))
+    model = fitted("CDL").extend(like(train, items=many))
+    scores, seen = all_scores(model, [1], candidates=range(1, 5_000)).loc[1], train.interactions
+    eligible = set(range(1, 100)) - {5} - set(seen["item"][seen["user"] == 1])
+    assert model.scorer().ranks_list(99) and not model.scorer().ranks_list(4_999)
+    found = model.recommend(1, k=200, candidates=range(1, 100), exclude=[5])
+    assert set(found["item"]) == eligible and found["score"].is_monotonic_decreasing
+    np.testing.assert_allclose(found["score"], scores[found["item"]], atol=1e-5)

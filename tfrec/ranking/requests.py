@@ -21,7 +21,7 @@ from tfrec.progress import progress
 from tfrec.ranking.query import Request
 from tfrec.ranking.scorer import Scorer
 
-MAX_SCORES = 2**25  # in one batch, so 128 MB
+MAX_ROWS = 4_096  # users in one batch
 MAX_GATHERED = 2**15  # history events or candidates in one batch, each of which gathers a vector
 
 
@@ -153,7 +153,7 @@ class Asked:
     def answers(
         self,
         answer: Callable[[np.ndarray], Any],
-        scores_each: int = 1,
+        max_rows: int = MAX_ROWS,
         gathered: np.ndarray | int = 0,
     ) -> Iterator[tuple[np.ndarray, Any]]:
         """Yields (rows, answer(rows)) for batches of bounded memory.
@@ -163,8 +163,7 @@ class Asked:
         lengths = self.scorer.history_lengths(self.users) + gathered + 1
         if self.history is not None:
             lengths = lengths + self.history.lengths
-        max_rows = int(np.clip(MAX_SCORES // scores_each, 1, 4096))
-        batches = list(batches_by_length(lengths, max_rows, MAX_GATHERED))
+        batches = list(batches_by_length(lengths, min(max_rows, MAX_ROWS), MAX_GATHERED))
         yield from ((rows, answer(rows)) for rows in batches[:1])  # any tracing happens here
         if len(batches) > 1:
             with progress(len(self), "Scoring", "users") as advance, ThreadPoolExecutor(2) as pool:

@@ -21,6 +21,8 @@ from tfrec.ranking.top_k import (
 )
 from tfrec.tracing import Traced
 
+MAX_SCORES = 2**25  # in one batch, so 128 MB
+GATHER_COST = 200  # a listed item's score takes as long as this many of the catalogue's
 CHUNK = 8_192  # items scored at a time by a model whose score is no dot product
 PAIR_COST = 1_024  # floats in memory for each of its scores
 
@@ -55,9 +57,12 @@ class Scorer:
             self._seen = UserLists(pairs.user, n_users, {"item": pairs.item})
 
     @property
-    def floats_per_user(self) -> int:
-        """The memory that one user's list from the whole catalogue takes."""
-        return self.width * (1 if self.model.dot_product else PAIR_COST)
+    def users_at_once(self) -> int:
+        """How many users' lists to make from the whole catalogue in one batch."""
+        if not self.model.dot_product:
+            return max(1, MAX_SCORES // (self.width * PAIR_COST))
+        # With fewer users than this, reading a large table would take longer than the product.
+        return max(MAX_SCORES // self.width, self.items["vector"].shape[1] // 2, 1)
 
     @property
     def n_bytes(self) -> int:
@@ -66,7 +71,7 @@ class Scorer:
 
     def ranks_list(self, length: int) -> bool:
         """Whether to score just the items of an allow list, and not filter the catalogue by it."""
-        return not self.model.dot_product and length <= 4 * CHUNK
+        return length <= (self.width // GATHER_COST if self.model.dot_product else 4 * CHUNK)
 
     def history_lengths(self, users: np.ndarray) -> np.ndarray:
         assert self._stored is not None

@@ -1,5 +1,7 @@
 """Arrays that are frozen for serving."""
 
+import math
+
 import numpy as np
 import tensorflow as tf
 
@@ -11,11 +13,12 @@ TRANSPOSED_FROM = 30_000  # rows
 class Table:
     """A row for each item or user, which a model gathers from or multiplies by."""
 
-    def __init__(self, values: np.ndarray) -> None:
-        self.shape, self.n_bytes = values.shape, values.nbytes
+    def __init__(self, values: np.ndarray | tf.Tensor) -> None:
         self._variable = tf.Variable(values, trainable=False)
+        self.shape = tuple(values.shape)
+        self.n_bytes = 4 * math.prod(self.shape)
 
-    def assign(self, values: np.ndarray) -> None:
+    def assign(self, values: np.ndarray | tf.Tensor) -> None:
         self._variable.assign(values)
 
     def values(self) -> tf.Tensor:
@@ -42,8 +45,8 @@ class Catalogue:
         large = len(penalties) >= TRANSPOSED_FROM
         self._copy = Table(self._transposed()) if large and not scarce else None
 
-    def _transposed(self) -> np.ndarray:
-        return tf.concat([tf.transpose(self._table.values()), self._penalties[None]], 0).numpy()
+    def _transposed(self) -> tf.Tensor:
+        return tf.concat([tf.transpose(self._table.values()), self._penalties[None]], 0)
 
     def refresh(self) -> None:
         if self._copy is not None:

@@ -34,8 +34,8 @@ class TwoStageScorer(Scorer):
         self._to_ranker = Table(indices(retriever.data.items, self.data.items, retriever.width))
 
     @property
-    def floats_per_user(self) -> int:
-        return self.retriever.floats_per_user
+    def users_at_once(self) -> int:
+        return self.retriever.users_at_once
 
     @property
     def n_bytes(self) -> int:

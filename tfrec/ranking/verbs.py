@@ -10,18 +10,19 @@ import pandas as pd
 from tfrec.data.arrays import batches_by_length, cut_runs, group_offsets, places, ranges
 from tfrec.data.columns import get_column, refuse_cells
 from tfrec.data.ids import as_column, clean_ids
-from tfrec.ranking.requests import MAX_SCORES, Asked, Lists, checked_k, known_items
-from tfrec.ranking.scorer import Scorer
+from tfrec.ranking.requests import Asked, Lists, checked_k, known_items
+from tfrec.ranking.scorer import MAX_SCORES, Scorer
 from tfrec.ranking.top_k import RULED_OUT
 
 
 @dataclass(frozen=True)
 class _Filters:
-    """Allow and deny lists: `penalties` for everyone, and lists for single rows."""
+    """Allow and deny lists: item indices for everyone, and `Lists` for single rows."""
 
-    penalties: np.ndarray | None
-    candidates: Lists | None
-    denied: Lists
+    allowed: np.ndarray | None
+    denied: np.ndarray | None
+    own_allowed: Lists | None
+    own_denied: Lists
 
     @classmethod
     def of(
@@ -41,9 +42,7 @@ class _Filters:
         allowed, own_allowed = read(candidates, True)
         denied, own_denied = read(exclude, False)
         nothing = Lists.of(asked, None, {"item": np.zeros(0, np.int32)})
-        for_everyone = allowed is not None or denied is not None
-        penalties = scorer.penalties(allowed, denied) if for_everyone else None
-        return cls(penalties, own_allowed, own_denied or nothing)
+        return cls(allowed, denied, own_allowed, own_denied or nothing)
 
 
 def recommend(
@@ -58,22 +57,24 @@ def recommend(
     top, names = checked_k(k), scorer.data.columns
     asked = Asked(scorer, users, history)
     filters = _Filters.of(scorer, asked.ids, names.item, candidates, exclude)
-    lists = filters.candidates
-    if lists is None and candidates is not None:
-        allowed = np.flatnonzero(filters.penalties == 0).astype(np.int32)
-        if scorer.ranks_list(len(allowed)):
-            lists = Lists.of(asked.ids, None, {"item": allowed})
+    allowed, lists, denied = filters.allowed, filters.own_allowed, filters.own_denied
+    if allowed is not None and scorer.ranks_list(len(allowed)):
+        lists = Lists.of(asked.ids, None, {"item": allowed})
+        allowed = None
+    penalties = None
+    if allowed is not None or filters.denied is not None:
+        penalties = scorer.penalties(allowed, filters.denied)
 
     def answer(rows: np.ndarray) -> Any:
-        rest = (top, filters.denied.pad(rows)["item"], filters.penalties, bool(exclude_seen))
+        rest = (top, denied.pad(rows)["item"], penalties, bool(exclude_seen))
         if lists is None:
             return scorer.run("recommend", asked.request(rows), *rest)
         return scorer.run("rank", asked.request(rows), lists.pad(rows)["item"], *rest)
 
     if lists is None:
-        answers = asked.answers(answer, scorer.floats_per_user, filters.denied.lengths)
+        answers = asked.answers(answer, scorer.users_at_once, denied.lengths)
     else:
-        answers = asked.answers(answer, gathered=lists.lengths + filters.denied.lengths)
+        answers = asked.answers(answer, gathered=lists.lengths + denied.lengths)
     return ranked_frame(asked.ids, names.item, answers, scorer.data.items.vocabulary.decode)
 
 
@@ -85,21 +86,16 @@ def similar_items(
     indices = vocabulary.encode(ids)
     refuse_cells(ids, indices == 0, "has an item that the model does not know")
     filters = _Filters.of(scorer, ids, "similar", candidates, exclude)
+    lists, denied = filters.own_allowed, filters.own_denied
 
     def answer(rows: np.ndarray) -> Any:
-        penalties = scorer.penalties() if filters.penalties is None else filters.penalties
-        if filters.candidates is not None:
-            allowed = scorer.penalties(filters.candidates.pad(rows)["item"][0])
-            penalties = np.minimum(penalties, allowed)
-        return scorer.run(
-            "similar", indices[rows], top, filters.denied.pad(rows)["item"], penalties
-        )
+        allowed = filters.allowed if lists is None else lists.pad(rows)["item"][0]
+        penalties = scorer.penalties(allowed, filters.denied)
+        return scorer.run("similar", indices[rows], top, denied.pad(rows)["item"], penalties)
 
-    size = max(1, MAX_SCORES // scorer.width) if filters.candidates is None else 1
-    batches = batches_by_length(filters.denied.lengths, size, MAX_SCORES)
-    return ranked_frame(
-        ids, "similar", ((rows, answer(rows)) for rows in batches), vocabulary.decode
-    )
+    size = max(1, MAX_SCORES // scorer.width) if lists is None else 1
+    answers = ((rows, answer(rows)) for rows in batches_by_length(denied.lengths, size, MAX_SCORES))
+    return ranked_frame(ids, "similar", answers, vocabulary.decode)
 
 
 def ranked_frame(

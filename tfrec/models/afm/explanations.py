@@ -23,18 +23,22 @@ def by_value(
         (BASELINE, None, parts[0], np.nan),
         (items.vocabulary.name, id_, parts[1], attention[0]),
     ]
-    features = items.features[[item]]
+    row = slice(*items.features.indptr[item : item + 2])
+    columns, weights = items.features.indices[row], items.features.data[row]
+    slots = items.fields.field_of_column[columns] + 1
+    contributions = weights
+    if len(columns):
+        contributions = weights * np.sum(embed(columns) * split["slopes"][slots], 1)
     for slot, field in enumerate(items.fields, start=1):
-        own = features[:, field.columns]
-        if not own.nnz or isinstance(field.feature, Vector):
+        own = slots == slot
+        places = np.searchsorted(field.columns, columns[own])
+        if not own.any() or isinstance(field.feature, Vector):
             shares: list[tuple] = [(None, parts[slot + 1])]
         elif isinstance(field.feature, Number):
-            shares = [
-                (float(f"{own.data @ field.fitted.statistics[own.indices]:.6g}"), parts[slot + 1])
-            ]
+            number = weights[own] @ field.fitted.statistics[places]
+            shares = [(float(f"{number:.6g}"), parts[slot + 1])]
         else:
-            contributions = own.data * (embed(field.columns[own.indices]) @ split["slopes"][slot])
-            shares = list(zip(field.fitted.values[own.indices], contributions, strict=True))
+            shares = list(zip(field.fitted.values[places], contributions[own], strict=True))
         rows += [(field.name, value, share, attention[slot]) for value, share in shares]
     frame = pd.DataFrame(rows, columns=["part", "value", "contribution", "attention"], dtype=object)
     return frame.astype({"part": "str", "contribution": float, "attention": float})

@@ -1,12 +1,13 @@
 """DUMN's batches. A run of a user's impressions shares one copy of each history."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from tfrec.data.arrays import cut_runs, distinct, group_offsets, ranges
+from tfrec.data.arrays import batches_by_length, cut_runs, distinct, group_offsets, ranges
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
 from tfrec.data.fields import Fields
@@ -18,6 +19,7 @@ from tfrec.training.inputs import bag_inputs
 BATCH_ROWS = 512
 RUN_LENGTH = 40  # impressions that share a copy of the histories
 WIDTH_STEP = 8  # histories are padded to a multiple, since oneDNN compiles for each new shape
+MOST_GATHERED = 20_000  # vectors in a part that is predicted
 MOST_STEPS = 4_000  # in an epoch; a larger log gets larger batches
 # In training this share is shown as unknown, which is how the model learns to serve newcomers.
 HIDDEN_USERS, HIDDEN_CONTEXT = 0.8, 0.02
@@ -75,19 +77,28 @@ class Impressions:
             totals[f"{side}_value"] = (entities.features != 0).T @ totals[side]
         return totals
 
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        """About how many vectors each run gathers, for its histories and its impressions."""
+        last = self.starts + self.lengths - 1
+        return self.lengths + sum(self.counts[kind][last].clip(0, self.kept) for kind in self.kinds)
+
+    def parts(self, most_rows: int) -> Iterator[np.ndarray]:
+        """The runs in parts of like shape and bounded memory, for when order doesn't matter."""
+        octave = np.ceil(np.log2(self.lengths)).astype(int)
+        for power in np.unique(octave):
+            runs = np.flatnonzero(octave == power)
+            most_runs = max(1, most_rows >> power)
+            for part in batches_by_length(self._sizes[runs], most_runs, MOST_GATHERED):
+                yield runs[part]
+
     def batches(self, batch_size: int | None) -> Batches:
         """Runs of like size go together, so that little is padding."""
         size = batch_size or max(BATCH_ROWS, len(self.rows) // MOST_STEPS)
         n_batches = int(np.clip(round(len(self.rows) / size), 1, len(self.starts)))
-        seen = sum(
-            np.minimum(self.counts[kind][self.starts + self.lengths - 1], self.kept)
-            for kind in self.kinds
-        )
 
         def plan(rng: np.random.Generator) -> list[np.ndarray]:
-            order = np.argsort(
-                np.log(seen + self.lengths + 8) + rng.uniform(0, 1.5, len(self.starts))
-            )
+            order = np.argsort(np.log(self._sizes + 8) + rng.uniform(0, 1.5, len(self.starts)))
             parts = np.split(order, _even_cuts(self.lengths[order], n_batches))
             return [parts[i] for i in rng.permutation(n_batches)]
 

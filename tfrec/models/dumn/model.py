@@ -180,7 +180,7 @@ class DUMN(Recommender):
             return chances
         impressions = Impressions(data, rows, self._records_of(rows), self.network, training=False)
         with progress(len(rows), "Predicting", "rows") as advance:
-            for runs in impressions.batches(batch_size).plan(rng):
+            for runs in impressions.parts(batch_size):
                 logits = self.forward(as_inputs(impressions(runs, rng)[0]))
                 chances[impressions.rows_of(runs)] = special.expit(logits)
                 advance(len(logits))
