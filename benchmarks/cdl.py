@@ -6,7 +6,6 @@ import pandas as pd
 import tfrec
 from benchmarks import tasks
 from benchmarks.harness import SEEDS, main, measure, peer, report
-from benchmarks.timing import peak_memory
 from tfrec.models import CDL, Popularity
 
 PAPER = {
@@ -39,9 +38,8 @@ def accuracy():
 
 
 def speed():
-    """Run it alone: the memory is the process's peak."""
-    found = measure(CDL, tasks.articles(10))
-    report("P=10, CDL", found | {"GB": peak_memory()})
+    """Run it alone: the memory is the process's peak by the end of `fit`."""
+    report("P=10, CDL", measure(CDL, tasks.articles(10)))
     report("P=10, Cornac's CDL, one epoch", peer("lists.cornac_cdl", tasks.articles(10), epochs=1))
 
 

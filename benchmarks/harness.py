@@ -17,6 +17,7 @@ from scipy import sparse
 
 import tfrec
 from benchmarks.tasks import Task
+from benchmarks.timing import peak_memory
 from tfrec.data.encoded import EncodedData
 
 SEEDS = (0, 1, 2)
@@ -26,13 +27,13 @@ warnings.filterwarnings("ignore", ".* can't use ")
 
 
 def measure(kind: Callable, task: Task, epochs: int | None = None, **options) -> dict:
-    """The task's metrics, and the seconds from `Dataset` to trained model."""
+    """The task's metrics, the seconds from `Dataset` to trained model, and the peak GB by then."""
     started = time.perf_counter()
     model = kind(task.train, **({} if kind is tfrec.models.Popularity else task.options) | options)
     model.fit(epochs=epochs, verbose=0)
-    seconds = time.perf_counter() - started
+    cost = {"seconds": time.perf_counter() - started, "GB": peak_memory()}
     metrics = [name for name in task.metrics if tfrec.evaluation.supports(model, name)]
-    return tfrec.evaluate(model, task.test, metrics) | {"seconds": seconds}
+    return tfrec.evaluate(model, task.test, metrics) | cost
 
 
 def run_peer(name: str, folder: str | Path = "", **settings) -> dict:

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -86,6 +87,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default, all")
     parser.add_argument("--models", nargs="+", default=names, choices=names)
+    parser.add_argument("--epochs", type=int, help="default: each model's own, but one for 10m")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"{unknown.pop()!r} is not one of {parts}")
@@ -94,7 +96,8 @@ def main() -> None:
             for module, section in map(str.split, PAPERS):
                 subprocess.run([sys.executable, "-m", f"benchmarks.{module}", section], check=True)
         else:
-            one_shape(generated.SHAPES[part], arguments.models)
+            shape = generated.SHAPES[part]
+            one_shape(replace(shape, epochs=arguments.epochs or shape.epochs), arguments.models)
 
 
 if __name__ == "__main__":

@@ -79,6 +79,7 @@ def test_least_squares_equals_the_closed_form():
     b = 0.1
     penalty = 2.0
     found, _ = least_squares.solve_rows(sparse.csr_array(confidence), items, b, penalty, prior)
+    found = found.numpy()
     weights, liked = b + confidence * (1 - b), confidence > 0
     for row in range(6):
         system = items.T * weights[row] @ items + penalty * np.eye(5)

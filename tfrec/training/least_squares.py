@@ -60,44 +60,51 @@ def item_weights(
 
 @Traced
 def _own_part(
-    table: tf.Tensor, columns: tf.Tensor, confidence: tf.Tensor, unobserved: Any, start: tf.Tensor
+    table: tf.Tensor,
+    whiten: tf.Tensor,
+    columns: tf.Tensor,
+    confidence: tf.Tensor,
+    unobserved: tf.Tensor,
+    start: tf.Tensor | None,
 ) -> tf.Tensor:
-    """What each row's own items add to the prior's part, which is `start`."""
+    """What each row's own items add to the prior's part, which is `start` when whitened."""
     items = tf.gather(table, columns)
-    return pool(item_weights(items, confidence, unobserved, dots(start, items)), items)
+    scores = 0.0 if start is None else dots(start, items)
+    return tf.matmul(pool(item_weights(items, confidence, unobserved, scores), items), whiten)
 
 
 def solve_rows(
     confidence: sparse.csr_array, others: Any, unobserved: float, penalty: float, prior: Any = None
-) -> tuple[np.ndarray, tf.Tensor]:
+) -> tuple[tf.Tensor, tf.Tensor]:
     """Every row's vector given the other side's, and the whitener that was used."""
     whiten = whitener(others, unobserved, penalty)
     table, dim = tf.matmul(others, whiten), whiten.shape[0]
-    solved = np.zeros((confidence.shape[0], dim), np.float32)
+    starts, solved = None, np.zeros((confidence.shape[0], dim), np.float32)
     if prior is not None:
-        solved += tf.matmul(prior, penalty * whiten).numpy()
+        starts = tf.matmul(prior, penalty * whiten)
+        solved = tf.matmul(starts, whiten).numpy()
     lengths = np.diff(confidence.indptr)
     active = np.flatnonzero(lengths)
     for batch in batches_by_length(lengths[active], 4096, BATCH_FLOATS // dim):
         rows = active[batch]
-        columns, weights = (
-            pad_rows(x, confidence.indptr[rows], lengths[rows])
-            for x in (confidence.indices, confidence.data)
-        )
-        start = solved[rows]
-        own = _own_part(table, columns.astype(np.int32), weights, np.float32(unobserved), start)
-        solved[rows] = start + own.numpy()
-    return tf.matmul(solved, whiten).numpy(), whiten
+        columns = pad_rows(confidence.indices, confidence.indptr[rows], lengths[rows])
+        weights = pad_rows(confidence.data, confidence.indptr[rows], lengths[rows])
+        start = None if starts is None else tf.gather(starts, rows)
+        given = (columns.astype(np.int32), weights, np.float32(unobserved), start)
+        solved[rows] += _own_part(table, whiten, *given).numpy()
+    return tf.convert_to_tensor(solved), whiten
 
 
 def error(
-    confidence: sparse.csr_array, users: np.ndarray, items: np.ndarray, unobserved: float
+    confidence: sparse.csr_array, users: tf.Tensor, items: tf.Tensor, unobserved: float
 ) -> float:
     """sum_ij c_ij (y_ij - u_i.v_j)^2. The pairs' part is estimated if there are many."""
     grams = [tf.matmul(x, x, transpose_a=True) for x in (users, items)]
-    entries, stride = confidence.tocoo(), 1 + confidence.nnz // 20_000
-    predicted = np.einsum("ij,ij->i", users[entries.row[::stride]], items[entries.col[::stride]])
-    weights = unobserved + entries.data[::stride] * (1 - unobserved)
+    sample = np.arange(0, confidence.nnz, 1 + confidence.nnz // 20_000)
+    rows = np.searchsorted(confidence.indptr, sample, side="right") - 1
+    pairs = tf.gather(users, rows) * tf.gather(items, confidence.indices[sample])
+    predicted = tf.reduce_sum(pairs, 1).numpy()
+    weights = unobserved + confidence.data[sample] * (1 - unobserved)
     sampled = np.sum(weights * (1 - predicted) ** 2 - unobserved * predicted**2)
-    own = sampled * confidence.nnz / max(1, len(weights))
-    return float(unobserved * tf.reduce_sum(grams[0] * grams[1]) + own)
+    own = float(sampled) * confidence.nnz / max(1, len(sample))
+    return unobserved * float(tf.reduce_sum(grams[0] * grams[1])) + own

@@ -43,12 +43,11 @@ class Solution(keras.layers.Layer):
         n_users = int(np.count_nonzero(np.diff(likes.indptr))) or 1
         density = likes.nnz / n_users / likes.shape[1]
         b = settings["unobserved"] or float(np.clip(20 * density, 0.01, 0.3))
-        vectors = table.numpy()
-        if not vectors.any():  # zeros would stay zeros, so an item with no text starts at random
-            noise = np.random.default_rng(settings["seed"] or 0).standard_normal(
-                codes.shape, np.float32
-            )
-            vectors = np.where(codes.any(1, keepdims=True), codes, noise / codes.shape[1] ** 0.5)
+        vectors = tf.convert_to_tensor(table)
+        if not np.any(vectors):  # zeros would stay zeros, so an item with no text starts at random
+            rng = np.random.default_rng(settings["seed"] or 0)
+            vectors = rng.standard_normal(codes.shape, np.float32) / codes.shape[1] ** 0.5
+            np.copyto(vectors, codes, where=codes.any(1, keepdims=True))
 
         users, _ = least_squares.solve_rows(likes, vectors, b, user_penalty)
         vectors, whitener = least_squares.solve_rows(by_item, users, b, item_penalty, codes)
@@ -62,13 +61,13 @@ class Solution(keras.layers.Layer):
         self._set_popularity(vectors, np.diff(by_item.indptr), weight)
         terms = {
             "interactions": least_squares.error(likes, users, vectors, b),
-            "user_penalty": user_penalty * float(np.square(users).sum()),
+            "user_penalty": user_penalty * 2 * float(tf.nn.l2_loss(users)),
         }
         return {name: total / len(vectors) for name, total in terms.items()}
 
-    def _set_popularity(self, vectors: np.ndarray, counts: np.ndarray, weight: float) -> None:
-        whitened = tf.matmul(vectors[counts > 0], self.whitener)
-        typical = tf.reduce_sum(tf.square(whitened)) / max(1, len(whitened))
+    def _set_popularity(self, vectors: tf.Tensor, counts: np.ndarray, weight: float) -> None:
+        whitened = tf.matmul(tf.gather(vectors, np.flatnonzero(counts)), self.whitener)
+        typical = 2 * tf.nn.l2_loss(whitened) / max(1, len(whitened))
         self.popularity.assign(weight * typical / (1 + typical) * np.log1p(counts))
 
 
