@@ -93,6 +93,18 @@ def test_least_squares_equals_the_closed_form():
     )
 
 
+def test_rounding_does_not_move_the_solution_for_items_of_very_different_sizes():
+    rng = np.random.default_rng(0)
+    items = np.float32(rng.normal(size=(50, 30, 64)) * rng.lognormal(-2.5, 1.5, (50, 30, 1)))
+
+    def solved(items):
+        weights = least_squares.item_weights(tf.constant(items), tf.ones(items.shape[:2]), 0.01)
+        return np.einsum("un,und->ud", weights, items)
+
+    found, reordered = solved(items), solved(items[:, rng.permutation(30)])
+    assert (np.linalg.norm(found - reordered, axis=1) < 1e-3 * np.linalg.norm(found, axis=1)).all()
+
+
 @pytest.mark.parametrize("name", TRAINED)
 def test_keras_habits_work(name):
     train, test = splits(name)

@@ -48,14 +48,22 @@ def item_weights(
         tf.where(extra > 0, (extra + unobserved) / tf.maximum(root, 1e-3), 0.0) - root * start
     )
     solution, direction = tf.zeros_like(residual), residual
-    size = tf.reduce_sum(residual * residual, 1, keepdims=True)
+    size, earlier = _inner(residual, residual), []
     for _ in range(STEPS):
         image = direction + root * dots(pool(root * direction, items), items)
-        step = size / (tf.reduce_sum(direction * image, 1, keepdims=True) + 1e-20)
+        step = size / (_inner(direction, image) + 1e-20)
+        earlier.append(residual * tf.math.rsqrt(size + 1e-20))
         solution, residual = solution + step * direction, residual - step * image
-        size, previous = tf.reduce_sum(residual * residual, 1, keepdims=True), size
+        # Residuals are orthogonal but for rounding, which a popular item amplifies at each step.
+        for unit in earlier:
+            residual -= _inner(residual, unit) * unit
+        size, previous = _inner(residual, residual), size
         direction = residual + size / (previous + 1e-20) * direction
     return root * solution
+
+
+def _inner(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(left * right, 1, keepdims=True)
 
 
 @Traced
