@@ -6,6 +6,7 @@ import pandas as pd
 import tfrec
 from benchmarks import tasks
 from benchmarks.harness import SEEDS, main, measure, peer, report
+from benchmarks.timing import step
 from tfrec.models import CDL, Popularity
 
 PAPER = {
@@ -38,8 +39,11 @@ def accuracy():
 
 
 def speed():
-    """Run it alone: the memory is the process's peak by the end of `fit`."""
-    report("P=10, CDL", measure(CDL, tasks.articles(10)))
+    """Run it alone: the memory is the process's peak."""
+    task, results = tasks.articles(10), {}
+    with step(results, "fit"):
+        CDL(task.train).fit(verbose=0)
+    report("P=10, CDL", dict(zip(("seconds", "GB"), results["fit"], strict=True)))
     report("P=10, Cornac's CDL, one epoch", peer("lists.cornac_cdl", tasks.articles(10), epochs=1))
 
 

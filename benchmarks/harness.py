@@ -17,7 +17,6 @@ from scipy import sparse
 
 import tfrec
 from benchmarks.tasks import Task
-from benchmarks.timing import peak_memory
 from tfrec.data.encoded import EncodedData
 
 SEEDS = (0, 1, 2)
@@ -27,13 +26,13 @@ warnings.filterwarnings("ignore", ".* can't use ")
 
 
 def measure(kind: Callable, task: Task, epochs: int | None = None, **options) -> dict:
-    """The task's metrics, the seconds from `Dataset` to trained model, and the peak GB by then."""
+    """The task's metrics, and the seconds from `Dataset` to trained model."""
     started = time.perf_counter()
     model = kind(task.train, **({} if kind is tfrec.models.Popularity else task.options) | options)
     model.fit(epochs=epochs, verbose=0)
-    cost = {"seconds": time.perf_counter() - started, "GB": peak_memory()}
+    seconds = time.perf_counter() - started
     metrics = [name for name in task.metrics if tfrec.evaluation.supports(model, name)]
-    return tfrec.evaluate(model, task.test, metrics) | cost
+    return tfrec.evaluate(model, task.test, metrics) | {"seconds": seconds}
 
 
 def run_peer(name: str, folder: str | Path = "", **settings) -> dict:

@@ -3,23 +3,39 @@
 import json
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 import tfrec
 from benchmarks import tasks
 from benchmarks.harness import main, report, run_peer
 from benchmarks.steps import tflite_call
-from benchmarks.timing import latencies
+from benchmarks.timing import latencies, median_ms
 from tfrec.export.archive import session
 from tfrec.models import AFM, CDL, DUMN, KTGAN, TwoStage
 
 
 def rate(call, n_users: int) -> float:
     return 1000 * n_users / latencies(lambda _: call(), 1)["p50 ms"]
+
+
+def product_alone(n_users: int, n_items: int, dim: int) -> dict:
+    """What bounds top-k: the scores, with no user to encode and nothing to filter or sort."""
+    table = tf.Variable(tf.random.normal((dim, n_items)))
+    batches = tf.split(tf.random.normal((n_users, dim)), 16)
+    one_user = batches[0][:1]
+
+    def multiply(users):
+        return tf.matmul(users, table).shape
+
+    with ThreadPoolExecutor(2) as pool:
+        users_a_second = rate(lambda: list(pool.map(multiply, batches)), n_users)
+    return {"users/s": users_a_second, "one user, ms": median_ms(lambda _: multiply(one_user))}
 
 
 def top_k():
@@ -50,6 +66,7 @@ def top_k():
             "in Python, ms": in_python,
         },
     )
+    report("The matrix product alone", product_alone(n_users, n_items, dim))
     report(
         "implicit",
         run_peer("lists.top_k", n_users=n_users, n_items=n_items, dim=dim, per_user=per_user),
