@@ -103,9 +103,8 @@ def recommend(arguments: Namespace) -> None:
         history = Layout.of_model(data).events(
             arguments.history, arguments, optional=("user", *SIGNAL_ROLES)
         )
-    users: Any = data.users.vocabulary.ids.sort_values()
-    if arguments.users:
-        users = ids(arguments.users, data.users.vocabulary)
+    known = data.users.vocabulary
+    users = ids(arguments.users, known) if arguments.users else known.ids.sort_values()
     exclude = arguments.exclude and ids(arguments.exclude, data.items.vocabulary)
     lists = model.recommend(
         users, arguments.k, not arguments.keep_seen, exclude=exclude, history=history

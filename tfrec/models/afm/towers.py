@@ -74,6 +74,7 @@ class RatingTower(Tower):
         self.user_projection = Projection(RANK + 2, dim + self.user_extras, next(seeds))
 
     def items(self, x: Inputs, popularity: Any, audience: Any) -> tuple[Any, Any]:
+        # The ones come from `audience` to keep its table before popularity's in saved files.
         known = ops.concatenate([audience, popularity / 3, ops.ones_like(audience[:, :1])], 1)
         own = self.item_ids(x["item"], x.get("item_prior"))
         return self.slots(x, own + self.item_projection(known, x.get("shared_prior")))

@@ -30,7 +30,8 @@ class Network:
         # The entries of each kind that one impression needs, its oldest one's band included.
         self.kept = settings["history"] + (settings["band"] or 1) - 1
         self.banded = settings["band"] is not None
-        self.n_situations = max(1, schema.context.kinds.count("Category"))
+        situations = schema.context.named("Category")
+        self.n_situations = max(1, len(situations))
 
         def dense(units: int, activation: str | None = None) -> keras.layers.Dense:
             return keras.layers.Dense(
@@ -49,8 +50,7 @@ class Network:
         }
         self.bag_sum = BagSum()
         self.mapping = OrthogonalMapping(1e-2) if settings["orthogonal"] else None
-        has_situations = bool(schema.context.named("Category"))
-        self.summaries = {kind: Summary(settings, has_situations, next(seeds)) for kind in kinds}
+        self.summaries = {kind: Summary(settings, bool(situations), next(seeds)) for kind in kinds}
         self.memories: dict[str, Any] = {}
         self.fusions: dict[str, Any] = {}
         for kind in kinds if settings["memory"] else []:
