@@ -5,6 +5,7 @@ from tests.support import ROOT, run_python
 LEVELS = [
     ["progress", "tracing"],
     ["data"],
+    ["files"],
     ["datasets", "layers"],
     ["ranking", "training"],
     ["models"],
@@ -29,7 +30,7 @@ def test_imports_run_one_way():
         top, _, rest = module.partition(".")
         if top == "tfrec" and (other := rest.split(".")[0]) != part:
             assert LEVEL[other] < LEVEL[part], f"{path} imports {module}"
-        assert part not in ("data", "datasets") or top not in ("keras", "tensorflow"), (
+        assert part not in ("data", "files", "datasets") or top not in ("keras", "tensorflow"), (
             f"{path} imports {module}"
         )
 

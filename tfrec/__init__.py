@@ -7,8 +7,8 @@ from tfrec import datasets, export, layers, models
 from tfrec.data.dataset import Dataset
 from tfrec.data.features import Category, Number, Text, Vector
 from tfrec.data.feedback import from_long_log
-from tfrec.data.files import read_table
 from tfrec.evaluation import compare, cross_validate, evaluate
+from tfrec.files import read_table
 from tfrec.models.saving import load
 
 __version__ = "0.1.0"

@@ -15,8 +15,8 @@ from tfrec import datasets, evaluation, models
 from tfrec import export as exports
 from tfrec.cli.inputs import Layout, ids, naming
 from tfrec.cli.outputs import to_csv
-from tfrec.data.atomic import replacing
 from tfrec.data.dataset import Dataset
+from tfrec.files.atomic import replacing
 from tfrec.models.saving import load
 from tfrec.progress import progress
 

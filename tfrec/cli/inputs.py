@@ -14,9 +14,9 @@ from tfrec.data.columns import Columns
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.features import KINDS, Category, Feature, Number, Vector
-from tfrec.data.files import read_table
 from tfrec.data.graph import PARTS
 from tfrec.data.ids import PLAIN_INTEGER, Vocabulary, is_text
+from tfrec.files import read_table
 
 _ROLE_KINDS = {"rating": "number", "weight": "number", "time": "time"}
 

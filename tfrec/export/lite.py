@@ -7,13 +7,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrec.data.atomic import replacing
 from tfrec.data.events import SIGNALS
 from tfrec.data.limits import MAX_TFLITE_BYTES, check_limit
 from tfrec.export import context
 from tfrec.export.archive import write_archive
 from tfrec.export.checks import check_tflite
 from tfrec.export.quantized import quantized_table
+from tfrec.files.atomic import replacing
 from tfrec.models.base import Recommender
 from tfrec.ranking.query import Request
 from tfrec.ranking.tables import Table

@@ -9,11 +9,11 @@ from typing import Any
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from tfrec.data.atomic import flush
 from tfrec.export.archive import Arrays, write_archive
 from tfrec.export.checks import checked_requests
 from tfrec.export.client import predict_request
 from tfrec.export.signatures import Signatures
+from tfrec.files.atomic import flush
 from tfrec.models.base import Recommender
 from tfrec.ranking.requests import checked_k
 

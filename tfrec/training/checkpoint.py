@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from tfrec.data.atomic import replacing
+from tfrec.files.atomic import replacing
 
 
 class Checkpoint(keras.callbacks.Callback):

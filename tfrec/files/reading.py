@@ -8,9 +8,9 @@ from typing import Any
 import duckdb
 import pandas as pd
 
-from tfrec.data.cells import convert, has_comma_number
-from tfrec.data.delimited import read_delimited
-from tfrec.data.headers import chosen_columns, with_header
+from tfrec.files.cells import convert, has_comma_number
+from tfrec.files.delimited import read_delimited
+from tfrec.files.headers import chosen_columns, with_header
 
 
 def read_table(

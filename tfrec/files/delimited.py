@@ -12,8 +12,8 @@ from typing import Any
 import duckdb
 import pandas as pd
 
-from tfrec.data.headers import MOST_TITLE_ROWS, NUMBER
 from tfrec.data.limits import MAX_TEXT_LENGTH
+from tfrec.files.headers import MOST_TITLE_ROWS, NUMBER
 
 
 def read_delimited(
