@@ -32,7 +32,7 @@ def measure(kind: Callable, task: Task, epochs: int | None = None, **options) ->
     model.fit(epochs=epochs, verbose=0)
     seconds = time.perf_counter() - started
     metrics = [name for name in task.metrics if tfrec.evaluation.supports(model, name)]
-    return tfrec.evaluate(model, task.test, metrics) | {"seconds": seconds}
+    return tfrec.evaluate(model, task.test, metrics, **task.scoring) | {"seconds": seconds}
 
 
 def run_peer(name: str, folder: str | Path = "", **settings) -> dict:

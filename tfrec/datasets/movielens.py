@@ -80,6 +80,44 @@ def movielens_100k(
     return data if fold is None else data.split(np.arange(len(ratings)) >= len(parts[0]))
 
 
+def movielens_1m() -> Dataset:
+    """MovieLens 1M as next-item papers use it: 999,611 events without stars, and the genres.
+
+    Films with under five ratings are left out. Half of the times tie, so tied events are set a
+    millisecond apart, in the file's order. The folder holds the publisher's `ratings.dat`, or an
+    `events.parquet` with `user_id`, `movie_id`, `timestamp` and each event's `position`.
+    """
+    root = folder("ml-1m")
+    if (table := root / "events.parquet").exists():
+        events = pd.read_parquet(table).sort_values(["user_id", "position"])
+    else:
+        # Fields are separated by "::", so every other one is empty.
+        events = pd.read_csv(root / "ratings.dat", sep=":", header=None, usecols=[0, 2, 6])
+        events = events.set_axis(["user_id", "movie_id", "timestamp"], axis=1)
+        events = events[events.groupby("movie_id")["user_id"].transform("size") >= 5]
+        events = events.sort_values(["user_id", "timestamp"], kind="stable")
+    films = pd.read_csv(
+        root / "movies.dat",
+        sep="::",
+        names=["item", "title", "genres"],
+        encoding="latin-1",
+        engine="python",
+    )
+    events = events.rename(columns={"user_id": "user", "movie_id": "item"}).reset_index(drop=True)
+    return Dataset(
+        events[["user", "item"]].assign(time=untied_times(events["user"], events["timestamp"])),
+        time="time",
+        items=films[films["item"].isin(events["item"])],
+        item_features={"genres": Category(sep="|")},
+    )
+
+
+def untied_times(users: pd.Series, seconds: pd.Series) -> pd.Series:
+    """Epoch seconds as datetimes, in which a user's tied events are a millisecond apart."""
+    place = seconds.groupby([users, seconds]).cumcount()
+    return pd.to_datetime(seconds * 1000 + place, unit="ms")
+
+
 def movielens_small(text: bool = False) -> Dataset:
     """`ml-latest-small`: 100,836 ratings of 9,742 films, with their genres and year.
 

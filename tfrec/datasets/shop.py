@@ -1,4 +1,4 @@
-"""A generated film shop whose causes are known, for demos and tests."""
+"""A generated shop whose causes are known, for demos and tests."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +9,7 @@ from scipy import special
 
 from tfrec.data.dataset import Dataset
 from tfrec.data.features import Category, Number, Text
+from tfrec.datasets.purchases import generate_customers, generate_products, generate_purchases
 
 GENRES = {
     "comedy": "joke prank wedding mishap roommate farce banter holiday disguise blunder",
@@ -20,33 +21,17 @@ GENRES = {
     "war": "trench siege regiment convoy medal retreat bunker sniper truce front",
     "western": "ranch sheriff outlaw canyon saloon cattle duel frontier gold stagecoach",
 }
-FILLER = [
-    "a",
-    "the",
-    "of",
-    "and",
-    "in",
-    "story",
-    "film",
-    "about",
-    "young",
-    "old",
-    "finds",
-    "must",
-    "when",
-    "after",
-    "new",
-    "life",
-    "night",
-    "city",
-]
+FILLER = "a the of and in story film about young old finds must when after new life night city"
 CAUSES = ("director", "genre", "actor")
-START = 1_700_000_000  # the shop opens at this epoch second and runs for 90 days
+START = 1_700_000_000  # the shop opens at this epoch second; its film logs run for 90 days
 
 
 @dataclass(frozen=True)
 class Shop:
     """The shop's tables. The methods give them as `Dataset`s.
+
+    It has two catalogues: films (`items`), which users rate and click, and household goods
+    (`products`), which they buy.
 
     Attributes:
         items: `item`, `title`, `genre`, `director`, `actor`, `year`, `plot`, `tags`, and the
@@ -83,6 +68,25 @@ class Shop:
         stars = 2.6 + 1.4 * self.matches[users, items] + 0.4 * appeal[items]
         stars += rng.normal(0, 0.3, len(order))[users] + rng.normal(0, 0.5, len(users))
         return self._events(users, items, rng, rating=stars.round().clip(1, 5))
+
+    @cached_property
+    def products(self) -> pd.DataFrame:
+        """`item`, `name`, `type`, `brand`, `price` and `in_stock` (today), and the hidden causes.
+
+        Those are `appeal`, the `interval` in days after which the product is bought again, its
+        `trend` (1 for rising, -1 for falling) and its `launch_day`.
+        """
+        return generate_products(len(self.items), self.seed)
+
+    @cached_property
+    def customers(self) -> pd.DataFrame:
+        """`user`, and the hidden `favourite_types` and `favourite_brand` of their purchases."""
+        return generate_customers(self.users["user"], self.seed)
+
+    @cached_property
+    def purchases(self) -> pd.DataFrame:
+        """180 days of order lines: `user`, `item`, `time`, `quantity` and `basket`."""
+        return generate_purchases(self.products, self.customers, START, self.seed)
 
     def log(self, length: int = 60, accidents: float = 0.05, detours: float = 0.0) -> pd.DataFrame:
         """An impression log: `user`, `item`, `time`, `device`, `click`, `like` and `dislike`.
@@ -154,6 +158,15 @@ class Shop:
             self.ratings, rating="rating", time="time", items=self.items, item_features=features
         )
 
+    def purchase_data(self) -> Dataset:
+        """The purchases, with each product's type, brand and price."""
+        return Dataset(
+            self.purchases,
+            time="time",
+            items=self.products,
+            item_features={"type": Category(), "brand": Category(), "price": Number()},
+        )
+
     def text_data(self) -> Dataset:
         """What users picked, with each item's plot."""
         return Dataset(self.ratings, time="time", items=self.items, item_features={"plot": Text()})
@@ -203,7 +216,8 @@ def shop(n_users: int = 600, n_items: int = 500, seed: int = 0) -> Shop:
     words = [rng.choice(GENRES[genre].split(), 6).tolist() for genre in items["genre"]]
     items["tags"] = [sorted(set(own[:3])) for own in words]
     items["plot"] = [
-        " ".join(rng.permutation([*own, *rng.choice(FILLER, 6)])) + f", by {director}, with {actor}"
+        " ".join(rng.permutation([*own, *rng.choice(FILLER.split(), 6)]))
+        + f", by {director}, with {actor}"
         for own, director, actor in zip(words, items["director"], items["actor"], strict=True)
     ]
     users = pd.DataFrame(

@@ -29,6 +29,10 @@ SOURCES = {
         f"{_GROUPLENS}/movielens/ml-100k.zip", ("u.data", "u.item", "u.user", "u.genre", *_FOLDS)
     ),
     "ml-100k-kg": Source(_RECBOLE, ("ml-100k.kg", "ml-100k.link")),
+    "ml-1m": Source(f"{_GROUPLENS}/movielens/ml-1m.zip", ("ratings.dat", "movies.dat")),
+    "online-retail": Source(
+        "https://archive.ics.uci.edu/static/public/352/online+retail.zip", ("Online Retail.xlsx",)
+    ),
     "ml-latest-small": Source(
         f"{_GROUPLENS}/movielens/ml-latest-small.zip", ("ratings.csv", "movies.csv", "tags.csv")
     ),
@@ -70,13 +74,21 @@ def _download(source: Source, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".download-", dir=target.parent) as scratch:
         fetched, ready = Path(scratch, "fetched"), Path(scratch, "ready")
+        # Zenodo refuses the default user agent of `requests`.
+        downloader = pooch.HTTPDownloader(headers={"User-Agent": "tfrec"})
         try:
             if source.url.endswith("/"):
                 for name in source.files:
-                    pooch.retrieve(source.url + name, None, name, fetched)
+                    pooch.retrieve(source.url + name, None, name, fetched, downloader=downloader)
             else:
                 unpack = pooch.Unzip() if source.url.endswith(".zip") else pooch.Untar()
-                pooch.retrieve(source.url, source.checksum, path=fetched, processor=unpack)
+                pooch.retrieve(
+                    source.url,
+                    source.checksum,
+                    path=fetched,
+                    processor=unpack,
+                    downloader=downloader,
+                )
         except Exception as error:
             raise OSError(
                 f"Could not download {source.url}: {error}. Fetch it yourself, put its files in a "
