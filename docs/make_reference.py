@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 import tfrec
-from tfrec.export.served import Served
+from tfrec.export.exported import ExportedModel
 
 VERBS = (
     "fit",
@@ -33,7 +33,7 @@ METHODS = {
     "DUMN": ("predict", "memory_use"),
     "KTGAN": ("knowledge_vectors",),
     "Client": [
-        name for name, x in vars(Served).items() if inspect.isfunction(x) and name[0] != "_"
+        name for name, x in vars(ExportedModel).items() if inspect.isfunction(x) and name[0] != "_"
     ],
     "Shop": ("log", "rating_data", "text_data", "click_data", "graph_data"),
 }

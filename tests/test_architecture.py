@@ -28,7 +28,8 @@ def imports():
 def test_imports_run_one_way():
     for part, path, module in imports():
         top, _, rest = module.partition(".")
-        if top == "tfrec" and (other := rest.split(".")[0]) != part:
+        keras_export = (part, module) == ("models", "tfrec.export")  # inside `model.export`
+        if top == "tfrec" and not keras_export and (other := rest.split(".")[0]) != part:
             assert LEVEL[other] < LEVEL[part], f"{path} imports {module}"
         assert part not in ("data", "files", "datasets") or top not in ("keras", "tensorflow"), (
             f"{path} imports {module}"

@@ -11,7 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 import tfrec
 from tests.support import CASES, SHOP, assert_same_lists, fitted, run_python, splits
 from tfrec.export.archive import session
-from tfrec.export.served import Served
+from tfrec.export.exported import ExportedModel
 
 NEW_USER = 10**6
 
@@ -41,7 +41,7 @@ def long_history(name, users, length):
 @pytest.mark.parametrize("n_users", [1, 7])
 def test_saved_model_agrees_with_python(exported, n_users):
     name, run = exported
-    model, served, users = fitted(name), Served(run), [1, NEW_USER, 2, 3, 4, 5, 6][:n_users]
+    model, served, users = fitted(name), ExportedModel(run), [1, NEW_USER, 2, 3, 4, 5, 6][:n_users]
     frame = pd.DataFrame(
         {"user": users, "device": ["phone", "unheard of", None, *["desktop"] * 4][:n_users]}
     )

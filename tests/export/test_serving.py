@@ -24,7 +24,7 @@ from tensorflow_serving.config import model_server_config_pb2
 import tfrec
 from tests.support import ROOT, SHOP, assert_same_lists, fit, fitted, like, splits
 from tfrec.export import Client, archive, lite, serving
-from tfrec.export.served import Served
+from tfrec.export.exported import ExportedModel
 
 RECIPES = ROOT / "export"
 
@@ -185,7 +185,7 @@ def test_a_padded_slot_is_not_item_zero_and_odd_ids_survive(tmp_path):
                 "exclude": pd.DataFrame({"user": [ids[1]] * 2, "item": ids[1:]}),
                 "exclude_seen": False,
             }
-            found = Served(run).recommend(ids, **options)
+            found = ExportedModel(run).recommend(ids, **options)
         assert_same_lists(found, model.recommend(ids, **options))
         assert len(found) == 7
 
@@ -217,7 +217,7 @@ def test_every_kind_of_context_is_encoded_as_in_python(tmp_path):
     )
     with archive.session(tfrec.export.saved_model(model, tmp_path)) as run:
         assert_same_lists(
-            Served(run).recommend(asked, history=log.head(200)),
+            ExportedModel(run).recommend(asked, history=log.head(200)),
             model.recommend(asked, history=log.head(200)),
             atol=1e-5,
         )

@@ -150,7 +150,7 @@ def test_a_short_list_from_a_large_catalogue_ranks_as_the_whole_does():
     model = fitted("CDL").extend(like(train, items=many))
     scores, seen = all_scores(model, [1], candidates=range(1, 5_000)).loc[1], train.interactions
     eligible = set(range(1, 100)) - {5} - set(seen["item"][seen["user"] == 1])
-    assert model.scorer().ranks_list(99) and not model.scorer().ranks_list(4_999)
+    assert model.pipeline().ranks_list(99) and not model.pipeline().ranks_list(4_999)
     found = model.recommend(1, k=200, candidates=range(1, 100), exclude=[5])
     assert set(found["item"]) == eligible and found["score"].is_monotonic_decreasing
     np.testing.assert_allclose(found["score"], scores[found["item"]], atol=1e-5)

@@ -43,12 +43,12 @@ def test_batches_cover_each_row_once_within_their_bounds(lengths):
 
 
 @pytest.mark.parametrize("n_items", [100, TRANSPOSED_FROM])
-def test_a_catalogue_of_any_size_adds_its_penalties_and_follows_its_table(n_items):
+def test_a_catalogue_of_any_size_adds_its_mask_and_follows_its_table(n_items):
     rng = np.random.default_rng(0)
     users, old, new = (rng.standard_normal((n, 3), np.float32) for n in (2, n_items, n_items))
-    penalties = np.float32(np.where(rng.random(n_items) < 0.1, RULED_OUT, 0))
-    catalogue = Catalogue(table := Table(old), penalties, scarce=False)
-    np.testing.assert_allclose(catalogue.scores(users), users @ old.T + penalties, 1e-5, 1e-5)
+    mask = np.float32(np.where(rng.random(n_items) < 0.1, RULED_OUT, 0))
+    catalogue = Catalogue(table := Table(old), mask, scarce=False)
+    np.testing.assert_allclose(catalogue.scores(users), users @ old.T + mask, 1e-5, 1e-5)
     table.assign(new)
     catalogue.refresh()
-    np.testing.assert_allclose(catalogue.scores(users), users @ new.T + penalties, 1e-5, 1e-5)
+    np.testing.assert_allclose(catalogue.scores(users), users @ new.T + mask, 1e-5, 1e-5)

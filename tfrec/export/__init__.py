@@ -9,17 +9,14 @@ from tfrec.export.recommenders import tfrs_index, tfrs_metric
 from tfrec.export.serving import saved_model, saved_model_at
 from tfrec.models.base import Recommender
 
-__all__ = ["Client", "saved_model", "tflite", "tfrs_index", "tfrs_metric"]
+__all__ = ["Client", "export_as", "saved_model", "tflite", "tfrs_index", "tfrs_metric"]
 
 
-def _export_as(model: Recommender, path: Path, format: str, **options: Any) -> None:
+def export_as(model: Recommender, path: str | Path, format: str, **options: Any) -> None:
+    """What `model.export` does: writes one of Keras's formats at this very path."""
     if format == "tf_saved_model":
-        saved_model_at(model, path, **options)
+        saved_model_at(model, Path(path), **options)
     elif format == "litert":
         tflite(model, path, **options)
     else:
         raise ValueError(f'format must be "tf_saved_model" or "litert". Received: {format!r}')
-
-
-# Keras puts `export` on the model, and models don't import this package.
-Recommender.exporter = staticmethod(_export_as)

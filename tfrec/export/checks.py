@@ -12,7 +12,7 @@ from ai_edge_litert.interpreter import Interpreter
 from tfrec.data.events import SIGNALS
 from tfrec.data.ids import is_text
 from tfrec.export.archive import Arrays, session
-from tfrec.export.served import Served
+from tfrec.export.exported import ExportedModel
 from tfrec.export.signatures import wire_ids
 from tfrec.models.base import Recommender
 from tfrec.ranking.top_k import RULED_OUT
@@ -39,7 +39,7 @@ def checked_requests(
 
 def _answers(model: Recommender, call: Any, k: int, exclude: Any) -> Iterator[tuple[str, Any, Any]]:
     """Yields (what was asked, the export's scores, the model's)."""
-    served, names = Served(call), model.data.columns
+    served, names = ExportedModel(call), model.data.columns
     users, items = model.data.users.vocabulary.ids[:3], model.data.items.vocabulary.ids[:20]
     listed, recent = {"candidates": items}, {"history": items[:2]}
     for options in ({}, listed, recent, listed | recent):

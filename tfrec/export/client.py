@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 from tfrec.export.archive import Arrays
-from tfrec.export.served import Served
+from tfrec.export.exported import ExportedModel
 
 _ERRORS: dict[Any, tuple[type[Exception], str]] = {
     grpc.StatusCode.DEADLINE_EXCEEDED: (TimeoutError, "did not answer in time"),
@@ -27,7 +27,7 @@ def predict_request(name: str, signature: str, inputs: Arrays, version: int | No
     return request
 
 
-class Client(Served):
+class Client(ExportedModel):
     """A model in TF Serving, with the model's own verbs and DataFrames.
 
     Args:

@@ -15,7 +15,7 @@ from tfrec.export.checks import check_tflite
 from tfrec.export.quantized import quantized_table
 from tfrec.files.atomic import replacing
 from tfrec.models.base import Recommender
-from tfrec.ranking.query import Request
+from tfrec.ranking.request import Request, Rules
 from tfrec.ranking.tables import Table
 
 
@@ -36,12 +36,13 @@ def tflite(
     Returns:
         The file's path.
     """
-    scorer = model.make_scorer(table=quantized_table if quantize else Table, anonymous=True)
+    pipeline = model.make_pipeline(table=quantized_table if quantize else Table, anonymous=True)
     advice = "" if quantize else ", which quantize=True would cut to a quarter,"
-    check_limit(scorer.n_bytes, MAX_TFLITE_BYTES, f"The size of the item tables in bytes{advice}")
+    n_bytes = sum(stage.scorer.n_bytes for stage in pipeline.stages)
+    check_limit(n_bytes, MAX_TFLITE_BYTES, f"The size of the item tables in bytes{advice}")
     vocabulary = model.data.items.vocabulary
-    fields = scorer.model.context_fields()
-    penalties = None if exclude is None else scorer.penalties(denied=vocabulary.encode(exclude))
+    fields = pipeline.context_fields
+    mask = pipeline.eligibility_mask(denied=None if exclude is None else vocabulary.encode(exclude))
     signals = [role for role in model.data.columns.by_role() if role in SIGNALS]
     categories = dict(context.categories(fields))
 
@@ -52,11 +53,11 @@ def tflite(
         history = {"item": known(x["history"])} | {role: x[f"history_{role}"] for role in signals}
         history |= {f"situation{n}": x[f"history_{name}"] for n, name in enumerate(categories)}
         given = x | {name: tf.expand_dims(x[name], 1) for name in categories}
-        request = Request(
-            tf.zeros([tf.shape(x["history"])[0]], tf.int32), history, context.encode(fields, given)
-        )
+        users = tf.zeros([tf.shape(x["history"])[0]], tf.int32)
         k = tf.clip_by_value(tf.reduce_max(x["k"]), 1, len(vocabulary) - 1)
-        items, scores = scorer.recommend(request, k, known(x["exclude"]), penalties, True)
+        rules = Rules(users + k, known(x["exclude"]), tf.equal(users, 0), None, mask)
+        request = Request(users, history, context.encode(fields, given), rules=rules)
+        items, scores = pipeline.recommend(request)
         return {"items": items, "scores": scores}
 
     inputs: dict[str, Any] = {

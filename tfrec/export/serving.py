@@ -15,7 +15,7 @@ from tfrec.export.client import predict_request
 from tfrec.export.signatures import Signatures
 from tfrec.files.atomic import flush
 from tfrec.models.base import Recommender
-from tfrec.ranking.requests import checked_k
+from tfrec.ranking.arguments import checked_k
 
 
 def saved_model(model: Recommender, path: str | Path, k: int = 10, exclude: Any = None) -> Path:

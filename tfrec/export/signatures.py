@@ -1,4 +1,4 @@
-"""The SavedModel's signatures: raw ids in, the scorer's graph, and raw ids out.
+"""The SavedModel's signatures: raw ids in, the pipeline's graph, and raw ids out.
 
 TF Serving merges requests and pads them. So every input and output leads with the batch axis, and
 every list comes with its length.
@@ -20,10 +20,9 @@ from tfrec.data.ids import Vocabulary
 from tfrec.data.limits import MAX_K
 from tfrec.export import context
 from tfrec.models.base import Recommender
-from tfrec.ranking.query import Request
-from tfrec.ranking.scorer import Ranked
+from tfrec.ranking.request import Request, Rules
 from tfrec.ranking.tables import Table
-from tfrec.ranking.top_k import RULED_OUT
+from tfrec.ranking.top_k import RULED_OUT, Ranked
 
 Tensors = dict[str, tf.Tensor]
 Specs = dict[str, tuple[list, tf.DType]]
@@ -65,15 +64,15 @@ class Signatures:
         self.model = model
         self.data = model.data
         self.default_k = k
-        self.scorer = model.scorer()
+        self.pipeline = model.pipeline()
         self.users = Ids(self.data.users.vocabulary)
         self.items = Ids(self.data.items.vocabulary)
         self.item_ids = self.items.decoder()
-        self.excludes = exclude is not None
-        denied = self.data.items.vocabulary.encode(exclude) if self.excludes else None
-        self.penalties = Table(self.scorer.penalties(denied=denied))
+        denied = None if exclude is None else self.data.items.vocabulary.encode(exclude)
+        mask = self.pipeline.eligibility_mask(denied=denied)
+        self.mask = None if mask is None else Table(mask)
         self.signals = [role for role in self.data.columns.by_role() if role in SIGNALS]
-        self.fields = self.scorer.model.context_fields()
+        self.fields = self.pipeline.context_fields
         self.categories = {
             name: (
                 field,
@@ -146,54 +145,44 @@ class Signatures:
         given = x | {name: self._category(name, x[name]) for name in self.categories if name in x}
         return Request(self.users.encode(x["user"]), history, context.encode(self.fields, given))
 
-    def _longest(self, x: Tensors) -> tf.Tensor:
-        if "k" not in x:
-            return tf.constant(self.default_k)
-        return tf.clip_by_value(tf.reduce_max(x["k"]), 1, MAX_K)
+    def _rules(self, x: Tensors) -> Rules:
+        k = x["k"] if "k" in x else tf.fill(tf.shape(x["user"]), self.default_k)
+        return Rules(
+            tf.clip_by_value(k, 0, MAX_K),
+            self._item_list(x, "exclude"),
+            x["exclude_seen"] if "exclude_seen" in x else tf.ones_like(k, tf.bool),
+            self._item_list(x, "candidates") if "candidates" in x else None,
+            None if self.mask is None else self.mask.values(),
+        )
 
-    def _lists(self, x: Tensors, ranked: Ranked) -> Tensors:
-        """Cuts each row to its own k. The width is the batch's largest, or the catalogue's size."""
-        width = tf.minimum(self._longest(x), len(self.data.items) - 1)
-        items, scores = (values[:, :width] for values in ranked)
-        if "k" in x:
-            wanted = tf.sequence_mask(x["k"], tf.shape(items)[1])
-            items = tf.where(wanted, items, 0)
-            scores = tf.where(wanted, scores, RULED_OUT)
+    def _lists(self, ranked: Ranked) -> Tensors:
+        """The width is the batch's largest k, or the catalogue's size."""
+        items, scores = (values[:, : len(self.data.items) - 1] for values in ranked)
         return {"items": self.item_ids.rows(items), "scores": scores}
 
     def recommend(self, x: Tensors) -> Tensors:
-        exclude_seen = tf.expand_dims(x["exclude_seen"], 1) if "exclude_seen" in x else True
-        penalties = self.penalties.values() if self.excludes else None
-        rest = (self._longest(x), self._item_list(x, "exclude"), penalties, exclude_seen)
-        if "candidates" in x:
-            ranked = self.scorer.rank(self._request(x), self._item_list(x, "candidates"), *rest)
-        else:
-            ranked = self.scorer.recommend(self._request(x), *rest)
-        return self._lists(x, ranked)
+        request = self._request(x)._replace(rules=self._rules(x))
+        return self._lists(self.pipeline.recommend(request))
 
     def score(self, x: Tensors) -> Tensors:
         request, candidates = self._request(x), self._item_list(x, "candidates")
         real = tf.sequence_mask(x["candidates_length"], tf.shape(x["candidates"])[1])
-        offered = (self.penalties.rows(candidates) == 0) | (candidates == 0)
-        predictions = self.scorer.predict(request, candidates)
+        if self.mask is not None:
+            real &= ((self.mask.rows(candidates) == 0) | (candidates == 0))[:, :-1]
+        predictions = self.pipeline.predict(request, candidates)
         outputs = {
-            "scores": self.scorer.score(request, candidates),
-            "predictions": tf.clip_by_value(predictions, *self.scorer.prediction_range),
+            "scores": self.pipeline.score(request, candidates),
+            "predictions": tf.clip_by_value(predictions, *self.pipeline.scorer.prediction_range),
         }
-        return {
-            name: tf.where(real & offered[:, :-1], values[:, :-1], RULED_OUT)
-            for name, values in outputs.items()
-        }
+        return {name: tf.where(real, values[:, :-1], RULED_OUT) for name, values in outputs.items()}
 
     def similar_items(self, x: Tensors) -> Tensors:
-        items, denied = self.items.encode(x["item"]), self._item_list(x, "exclude")
-        ranked = self.scorer.similar(items, self._longest(x), denied, self.penalties.values())
-        return self._lists(x, ranked)
+        return self._lists(self.pipeline.similar(self.items.encode(x["item"]), self._rules(x)))
 
     def explain(self, x: Tensors) -> Tensors:
         item = self.items.encode(x["item"])
-        split = self.scorer.explain(self._request(x), item)
-        names = tf.tile([self.scorer.model.part_names()], [tf.shape(item)[0], 1])
+        split = self.pipeline.explain(self._request(x), item)
+        names = tf.tile([self.pipeline.scorer.model.part_names()], [tf.shape(item)[0], 1])
         outputs = {"parts": names, "contributions": split["parts"], "known": item > 0}
         if "history_items" in split:
             outputs["history_items"] = self.item_ids.rows(split["history_items"])

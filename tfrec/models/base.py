@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -29,8 +29,6 @@ class Recommender(Verbs, Definition):
     `outputs` to this constructor. It then defines `batches`, `loss_terms`, `item_tables` and
     `encode_users`. Its constructor's arguments after `data` are saved for it.
     """
-
-    exporter: ClassVar[Any]  # set by tfrec.export
 
     def __repr__(self) -> str:
         state = "fitted" if self.data.events.trained.any() else "not fitted"
@@ -86,7 +84,7 @@ class Recommender(Verbs, Definition):
         self, x: pd.DataFrame | Dataset, batch_size: Any = None, verbose: Any = 0
     ) -> np.ndarray:
         """A rating, a click probability or a score for each (user, item) row, in row order."""
-        return verbs.predict(self.scorer(), self.frame_of(x))
+        return verbs.predict(self.pipeline(), self.frame_of(x))
 
     def frame_of(self, x: pd.DataFrame | Dataset) -> pd.DataFrame:
         """The rows under the model's own column names."""
@@ -158,7 +156,9 @@ class Recommender(Verbs, Definition):
 
         The options are those of `tfrec.export.saved_model` or `tfrec.export.tflite`.
         """
-        self.exporter(self, Path(filepath), format, **options)
+        import tfrec.export  # which imports this module
+
+        tfrec.export.export_as(self, filepath, format, **options)
 
     def get_config(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "schema": asdict(self.schema), **self.arguments}

@@ -37,6 +37,8 @@ class Definition(Trainer):
     uses: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     #: Whether a score is `encode_users()["vector"]` times the item table "vector".
     dot_product = True
+    #: What a score is, for `boost`: "log" (a logit), "probability", or "linear" (anything else).
+    score_scale = "linear"
     #: What `predict` gives: "score", "rating" or "click".
     predicts = "score"
     #: Whether `fit` works under a `tf.distribute` strategy with several replicas.

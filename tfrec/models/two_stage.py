@@ -13,8 +13,7 @@ from tfrec.data.encoded import EncodedData
 from tfrec.models.base import Recommender
 from tfrec.models.definition import require
 from tfrec.models.saving import FORMAT_VERSION, check_format
-from tfrec.ranking.scorer import Scorer
-from tfrec.ranking.two_stage import TwoStageScorer
+from tfrec.ranking.api import Stages
 
 
 @keras.saving.register_keras_serializable(package="tfrec")
@@ -60,9 +59,8 @@ class TwoStage(Recommender):
         self.retriever, self.ranker, self.candidates = retriever, ranker, candidates
         self.predicts, self.knows_similarity = ranker.predicts, retriever.knows_similarity
         self._state.arguments = {"candidates": candidates}
-        # A stage may be fitted on its own, which replaces its data and its scorer.
+        # A stage may be fitted on its own, which replaces its data.
         self._data_of = lru_cache(1)(_joined)
-        self._scorer_of = lru_cache(1)(TwoStageScorer)
         if hasattr(ranker, "data"):
             self._data_of(retriever.data, ranker.data)  # refuses stages that don't fit together
 
@@ -107,13 +105,8 @@ class TwoStage(Recommender):
     def forget(self, users: Any) -> Self:
         return type(self)(self.retriever.forget(users), self.ranker.forget(users), self.candidates)
 
-    def make_scorer(self, **options: Any) -> Scorer:
-        stages = self.retriever.make_scorer(**options), self.ranker.make_scorer(**options)
-        return TwoStageScorer(self.data, *stages, self.candidates)
-
-    def scorer(self) -> Scorer:
-        stages = self.retriever.scorer(), self.ranker.scorer()
-        return self._scorer_of(self.data, *stages, self.candidates)
+    def stages(self) -> Stages:
+        return Stages(self.ranker.stages().ranker, self.retriever, self.candidates)
 
     def weights_changed(self) -> None:
         self.retriever.weights_changed()

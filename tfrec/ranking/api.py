@@ -1,19 +1,54 @@
 """The verbs that every model has, over its frozen tables."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from tfrec.data.encoded import EncodedData
 from tfrec.ranking import explanations, verbs
+from tfrec.ranking.pipeline import Pipeline
 from tfrec.ranking.scorer import Scorer
 
 
+class Stages(NamedTuple):
+    """The models of a pipeline: see `Pipeline`."""
+
+    ranker: "Verbs"
+    retriever: "Verbs | None" = None
+    n_candidates: int = 0
+
+
 class Verbs:
+    data: EncodedData
     dot_product: bool
     knows_similarity: bool
+    _pipeline: Pipeline | None = None
 
     def scorer(self) -> Scorer:
         raise NotImplementedError
+
+    def make_scorer(self, **options: Any) -> Scorer:
+        raise NotImplementedError
+
+    def stages(self) -> Stages:
+        return Stages(self)
+
+    def pipeline(self) -> Pipeline:
+        """The pipeline over the stages' current scorers. It is kept, with its traced graphs."""
+        if self._pipeline is not None and self._pipeline.data is not self.data:
+            self._pipeline = None  # frees the old tables before new ones are made
+        ranker, retriever, n_candidates = self.stages()
+        scorers = [model.scorer() for model in (retriever, ranker) if model is not None]
+        if self._pipeline is None or [x.scorer for x in self._pipeline.stages] != scorers:
+            first = None if retriever is None else scorers[0]
+            self._pipeline = Pipeline(self.data, scorers[-1], first, n_candidates)
+        return self._pipeline
+
+    def make_pipeline(self, **options: Any) -> Pipeline:
+        """A new pipeline, over scorers that are made with these options."""
+        ranker, retriever, n_candidates = self.stages()
+        first = None if retriever is None else retriever.make_scorer(**options)
+        return Pipeline(self.data, ranker.make_scorer(**options), first, n_candidates)
 
     def recommend(
         self,
@@ -23,6 +58,7 @@ class Verbs:
         candidates: Any = None,
         exclude: Any = None,
         history: Any = None,
+        at: Any = None,
     ) -> pd.DataFrame:
         """Each user's exact top `k`: the user column, the item column, `score` and `rank`.
 
@@ -34,8 +70,12 @@ class Verbs:
             exclude: Items to leave out, in the same forms.
             history: Events that the model has not seen, under the training column names, or a
                 list of items that everyone asked about has just chosen.
+            at: The moment that the list is for, or one for each user. By default it is just after
+                the newest event held or given. "any" gives the list that ignores time.
         """
-        return verbs.recommend(self.scorer(), users, k, exclude_seen, candidates, exclude, history)
+        return verbs.recommend(
+            self.pipeline(), users, k, exclude_seen, candidates, exclude, history, at
+        )
 
     def similar_items(
         self, items: Any, k: int = 10, candidates: Any = None, exclude: Any = None
@@ -46,25 +86,25 @@ class Verbs:
         """
         if not self.knows_similarity:
             raise ValueError(f"{type(self).__name__} knows nothing of which items are alike.")
-        return verbs.similar_items(self.scorer(), items, k, candidates, exclude)
+        return verbs.similar_items(self.pipeline(), items, k, candidates, exclude)
 
-    def explain(self, user: Any, item: Any, history: Any = None) -> pd.DataFrame:
+    def explain(self, user: Any, item: Any, history: Any = None, at: Any = None) -> pd.DataFrame:
         """The parts that add up to the pair's score, largest first: `part`, `contribution`, ..."""
-        return explanations.explain(self.scorer(), user, item, history)
+        return explanations.explain(self.pipeline(), user, item, history, at)
 
-    def reason(self, user: Any, item: Any, history: Any = None) -> str:
+    def reason(self, user: Any, item: Any, history: Any = None, at: Any = None) -> str:
         """One readable line on why the item suits the user."""
-        return explanations.reason(self.scorer(), user, item, history)
+        return explanations.reason(self.pipeline(), user, item, history, at)
 
-    def user_vectors(self, users: Any = None, history: Any = None) -> pd.DataFrame:
+    def user_vectors(self, users: Any = None, history: Any = None, at: Any = None) -> pd.DataFrame:
         """Vectors by user (by default all). Their products with `item_vectors` are the scores."""
         self._need_vectors()
-        return verbs.user_vectors(self.scorer(), users, history)
+        return verbs.user_vectors(self.pipeline(), users, history, at)
 
     def item_vectors(self) -> pd.DataFrame:
         """Vectors by item, for any index that searches by inner product."""
         self._need_vectors()
-        return verbs.item_vectors(self.scorer())
+        return verbs.item_vectors(self.pipeline())
 
     def _need_vectors(self) -> None:
         if not self.dot_product:

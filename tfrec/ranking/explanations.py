@@ -6,25 +6,25 @@ import numpy as np
 import pandas as pd
 
 from tfrec.data.ids import Vocabulary
-from tfrec.ranking.requests import Asked
-from tfrec.ranking.scorer import Scorer
+from tfrec.ranking.arguments import RequestBatches
+from tfrec.ranking.pipeline import Pipeline
 
 BASELINE = "baseline"
 HISTORY = "history"
 
 
-def explain(scorer: Scorer, user: Any, item: Any, history: Any) -> pd.DataFrame:
-    asked = Asked(scorer, user, history)
-    index = scorer.data.items.vocabulary.encode(item)
+def explain(pipeline: Pipeline, user: Any, item: Any, history: Any, at: Any) -> pd.DataFrame:
+    asked = RequestBatches(pipeline, user, history, at)
+    index = pipeline.data.items.vocabulary.encode(item)
     if len(asked) != 1 or len(index) != 1:
         raise ValueError(
             f"explain takes one user and one item. Received {len(asked)} and {len(index)}."
         )
     if index[0] == 0:
         raise ValueError(f"The model does not know the item {item!r}.")
-    split = scorer.run("explain", asked.request(np.arange(1)), index)
+    split = pipeline.run("explain", asked.request(np.arange(1)), index)
     split = {name: values[0] for name, values in split.items()}
-    return largest_first(scorer.model.describe_parts(split, int(index[0])))
+    return largest_first(pipeline.scorer.model.describe_parts(split, int(index[0])))
 
 
 def parts_frame(split: dict[str, np.ndarray], names: list[str], items: Vocabulary) -> pd.DataFrame:
@@ -49,10 +49,10 @@ def largest_first(frame: pd.DataFrame) -> pd.DataFrame:
     return ordered[["part", "contribution", *frame.columns.drop(["part", "contribution"])]]
 
 
-def reason(scorer: Scorer, user: Any, item: Any, history: Any) -> str:
+def reason(pipeline: Pipeline, user: Any, item: Any, history: Any, at: Any) -> str:
     """One line on the largest personal part of an explanation."""
-    explanation = explain(scorer, user, item, history)
+    explanation = explain(pipeline, user, item, history, at)
     personal = explanation[(explanation["part"] != BASELINE) & (explanation["contribution"] > 0)]
     if personal.empty:
         return "A good choice for most people."
-    return " ".join(scorer.model.phrase(personal).split())
+    return " ".join(pipeline.scorer.model.phrase(personal).split())

@@ -23,6 +23,7 @@ class Scoring(Protocol):
 
     data: EncodedData
     dot_product: bool
+    score_scale: str
 
     def context_fields(self) -> Fields: ...
 

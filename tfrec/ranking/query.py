@@ -16,22 +16,6 @@ WINDOW = 2_000  # the most stored pairs, and the most fresh events, that `Query.
 History = dict[str, tf.Tensor]
 
 
-class Request(NamedTuple):
-    """A batch of users by index.
-
-    Attributes:
-        user: [users] indices, 0 for an unknown user.
-        history: Fresh events, oldest first: "item" and any of `SIGNALS`.
-        context: "values" and "weights" of the context features, [users, n] and padded with 0.
-        user_rows: Rows to use in place of the model's user tables.
-    """
-
-    user: tf.Tensor
-    history: History | None = None
-    context: dict[str, tf.Tensor] | None = None
-    user_rows: dict[str, tf.Tensor] | None = None
-
-
 class Pairs(NamedTuple):
     """The distinct items that users have seen, as [users, length] tensors. Padding is all 0.
 

@@ -1,8 +1,7 @@
-"""A model's frozen tables and the graph functions over them. Everything here is by index."""
+"""One model's frozen tables, and the calls into that model. Everything here is by index."""
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -10,27 +9,19 @@ from scipy import sparse
 
 from tfrec.data.events import is_seen
 from tfrec.ranking.interface import Encoded, Scoring
-from tfrec.ranking.query import Query, Request, completed
+from tfrec.ranking.query import Query, completed
+from tfrec.ranking.request import Request
 from tfrec.ranking.tables import Catalogue, Table, UserLists
-from tfrec.ranking.top_k import (
-    RULED_OUT,
-    best_of_candidates,
-    best_of_catalogue,
-    padded_width,
-    rule_out,
-)
+from tfrec.ranking.top_k import RULED_OUT, padded_width
 from tfrec.tracing import Traced
 
 MAX_SCORES = 2**25  # in one batch, so 128 MB
-GATHER_COST = 200  # a listed item's score takes as long as this many of the catalogue's
 CHUNK = 8_192  # items scored at a time by a model whose score is no dot product
 PAIR_COST = 1_024  # floats in memory for each of its scores
 
-Ranked = tuple[tf.Tensor, tf.Tensor]
-
 
 class Scorer:
-    """Serves a model. Python, the SavedModel and TFLite all trace these same methods.
+    """Scores items with one model, for a `Pipeline`.
 
     Args:
         model: The model.
@@ -38,17 +29,23 @@ class Scorer:
         anonymous: Holds nothing of any user, so every request is a new user's.
     """
 
+    #: Whether `Request.at` can change a score. If not, `predict` encodes a user once for all times.
+    uses_time = False
+
     def __init__(
         self, model: Scoring, table: Callable[[np.ndarray], Table] = Table, anonymous: bool = False
     ) -> None:
         self.model, self.data, self.anonymous = model, model.data, anonymous
         self.width = padded_width(len(self.data.items))
+        # Added to the catalogue's scores, this rules out the unknown item and the padding.
+        self.padding_mask = np.full(self.width, RULED_OUT, np.float32)
+        self.padding_mask[1 : len(self.data.items)] = 0
         self._make_table = table
         self.items = {name: table(values) for name, values in self._item_arrays().items()}
         self.users = {name: table(values) for name, values in self._user_arrays().items()}
         self._catalogue = None
         if model.dot_product:
-            self._catalogue = Catalogue(self.items["vector"], self.penalties(), scarce=anonymous)
+            self._catalogue = Catalogue(self.items["vector"], self.padding_mask, scarce=anonymous)
         self._stored = self._seen = None
         if not anonymous:
             n_users, pairs = len(self.data.users), self.data.pairs
@@ -68,10 +65,6 @@ class Scorer:
     def n_bytes(self) -> int:
         """The size of the item tables that `recommend` reads."""
         return sum(table.n_bytes for name, table in self.items.items() if name != "similar")
-
-    def ranks_list(self, length: int) -> bool:
-        """Whether to score just the items of an allow list, and not filter the catalogue by it."""
-        return length <= (self.width // GATHER_COST if self.model.dot_product else 4 * CHUNK)
 
     def history_lengths(self, users: np.ndarray) -> np.ndarray:
         assert self._stored is not None
@@ -115,17 +108,6 @@ class Scorer:
         with tf.init_scope():
             return self._make_table(self._directions())
 
-    def penalties(
-        self, allowed: np.ndarray | None = None, denied: np.ndarray | None = None
-    ) -> np.ndarray:
-        """What to add to every user's scores: 0 for an eligible item, else `RULED_OUT`."""
-        penalties = np.full(self.width, RULED_OUT, np.float32)
-        penalties[slice(len(self.data.items)) if allowed is None else allowed] = 0
-        penalties[0] = RULED_OUT
-        if denied is not None:
-            penalties[denied] = RULED_OUT
-        return penalties
-
     def encode(self, request: Request) -> Encoded:
         return self._traced("_encode", request)
 
@@ -137,14 +119,12 @@ class Scorer:
         if self._stored is not None:
             stored = completed(self._stored.gather(request.user))
         if request.history is not None:
-            fresh = completed({name: tf.reverse(x, [1]) for name, x in request.history.items()})
+            untimed = {name: x for name, x in request.history.items() if name != "time"}
+            fresh = completed({name: tf.reverse(x, [1]) for name, x in untimed.items()})
         none = tf.expand_dims(tf.zeros_like(request.user), 1)
         context = request.context or {"values": none, "weights": tf.cast(none, tf.float32)}
         query = Query(rows, stored, fresh, context, self.data.scale)
         return self.model.encode_users(query, self.items)
-
-    def encoded(self, request: Request, name: str) -> tf.Tensor:
-        return self.encode(request)[name]
 
     def seen(self, request: Request) -> tf.Tensor:
         """The [users, n] items that each user has seen, padded with 0."""
@@ -154,33 +134,15 @@ class Scorer:
             lists.append(tf.where(is_seen(fresh), fresh["item"], 0))
         return tf.concat(lists, 1)
 
-    def _denied(self, request: Request, denied: tf.Tensor, exclude_seen: tf.Tensor) -> tf.Tensor:
-        if exclude_seen is False:
-            return denied
-        return tf.concat([denied, tf.where(exclude_seen, self.seen(request), 0)], 1)
-
-    def recommend(
-        self,
-        request: Request,
-        k: tf.Tensor,
-        denied: tf.Tensor,
-        penalties: tf.Tensor | None,
-        exclude_seen: Any,
-    ) -> Ranked:
-        """The top (items, scores) of the catalogue. Unused slots hold 0 and `RULED_OUT`."""
-        encoded = self.encode(request)
+    def score_catalogue(self, encoded: Encoded) -> tf.Tensor:
+        """The [users, width] scores with `padding_mask` added. The caller may write to them."""
         if self._catalogue is not None:
-            scores = self._catalogue.scores(encoded["vector"])
-        else:
-            scores = self._score_in_chunks(encoded) + self.penalties()
-        if penalties is not None:
-            scores += penalties
-        scores = rule_out(scores, self._denied(request, denied, exclude_seen), not self.anonymous)
-        return best_of_catalogue(scores, k, self.width)
+            return self._catalogue.scores(encoded["vector"])
+        return self._score_in_chunks(encoded) + self.padding_mask
 
     def _score_in_chunks(self, encoded: Encoded) -> tf.Tensor:
         def score(candidates: tf.Tensor) -> tf.Tensor:
-            return self._traced("_score", encoded, tf.expand_dims(candidates, 0))
+            return self.score(encoded, tf.expand_dims(candidates, 0))
 
         if self.width <= CHUNK or self.anonymous:  # TFLite can't run the loop
             return score(tf.range(self.width))
@@ -190,24 +152,8 @@ class Scorer:
         scores = tf.map_fn(score, chunks, fn_output_signature=tf.float32, parallel_iterations=1)
         return tf.reshape(tf.transpose(scores, [1, 0, 2]), [-1, n_chunks * size])[:, : self.width]
 
-    def rank(
-        self,
-        request: Request,
-        candidates: tf.Tensor,
-        k: tf.Tensor,
-        denied: tf.Tensor,
-        penalties: tf.Tensor | None,
-        exclude_seen: Any,
-    ) -> Ranked:
-        """As `recommend`, among each user's candidates."""
-        scores = self.score(request, candidates)
-        if penalties is not None:
-            scores += tf.gather(penalties, candidates)
-        denied = self._denied(request, denied, exclude_seen)
-        return best_of_candidates(candidates, scores, k, denied)
-
-    def score(self, request: Request, candidates: tf.Tensor) -> tf.Tensor:
-        return self._traced("_score", self.encode(request), candidates)
+    def score(self, encoded: Encoded, candidates: tf.Tensor) -> tf.Tensor:
+        return self._traced("_score", encoded, candidates)
 
     def _score(self, encoded: Encoded, candidates: tf.Tensor) -> tf.Tensor:
         return self.model.score_items(encoded, self.items, candidates)
@@ -216,27 +162,13 @@ class Scorer:
     def prediction_range(self) -> tuple[float, float]:
         return self.model.prediction_range()
 
-    def predict(self, request: Request, candidates: tf.Tensor) -> tf.Tensor:
+    def predict(self, encoded: Encoded, candidates: tf.Tensor) -> tf.Tensor:
         """Predictions that are not yet clipped to `prediction_range`."""
-        return self.model.predict_items(self.encode(request), self.items, candidates)
+        return self.model.predict_items(encoded, self.items, candidates)
 
-    def explain(self, request: Request, item: tf.Tensor) -> dict[str, tf.Tensor]:
-        return self.model.split_score(self.encode(request), self.items, item)
-
-    def similar(
-        self, items: tf.Tensor, k: tf.Tensor, denied: tf.Tensor, penalties: tf.Tensor
-    ) -> Ranked:
-        """The nearest other items by cosine. An unknown item has none."""
-        scores = tf.nn.bias_add(self.directions.dot(self.directions.rows(items)), penalties)
-        column = tf.expand_dims(items, 1)
-        scores += tf.where(column > 0, 0.0, RULED_OUT)
-        scores = rule_out(scores, tf.concat([denied, column], 1), in_place=True)
-        return best_of_catalogue(scores, k, self.width)
-
-    def run(self, method: str, *arguments: Any) -> Any:
-        """Calls a method on NumPy arrays, and gives arrays."""
-        outputs = self._traced(method, *arguments)
-        return tf.nest.map_structure(lambda tensor: tensor.numpy(), outputs)
+    def split(self, encoded: Encoded, item: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The parts of each row's score for its item."""
+        return self.model.split_score(encoded, self.items, item)
 
     @cached_property
     def _traced(self) -> Traced:

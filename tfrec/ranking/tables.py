@@ -34,19 +34,19 @@ class Table:
 
 
 class Catalogue:
-    """Scores every row of a table, plus a fixed penalty for each.
+    """Scores every row of a table, plus a fixed mask that rules some rows out.
 
-    A large table gets a transposed copy with the penalties as its last row, unless memory is
+    A large table gets a transposed copy with the mask as its last row, unless memory is
     `scarce`. The scores are then one plain product, which is up to twice as quick.
     """
 
-    def __init__(self, table: Table, penalties: np.ndarray, scarce: bool) -> None:
-        self._table, self._penalties = table, penalties
-        large = len(penalties) >= TRANSPOSED_FROM
+    def __init__(self, table: Table, mask: np.ndarray, scarce: bool) -> None:
+        self._table, self._mask = table, mask
+        large = len(mask) >= TRANSPOSED_FROM
         self._copy = Table(self._transposed()) if large and not scarce else None
 
     def _transposed(self) -> tf.Tensor:
-        return tf.concat([tf.transpose(self._table.values()), self._penalties[None]], 0)
+        return tf.concat([tf.transpose(self._table.values()), self._mask[None]], 0)
 
     def refresh(self) -> None:
         if self._copy is not None:
@@ -54,7 +54,7 @@ class Catalogue:
 
     def scores(self, vectors: tf.Tensor) -> tf.Tensor:
         if self._copy is None:
-            return self._table.dot(vectors) + self._penalties
+            return self._table.dot(vectors) + self._mask
         padded = tf.pad(vectors, [[0, 0], [0, 1]], constant_values=1.0)
         return tf.matmul(padded, self._copy.values())
 

@@ -7,6 +7,8 @@ import tensorflow as tf
 RULED_OUT = -1e30
 BLOCK = 64
 
+Ranked = tuple[tf.Tensor, tf.Tensor]  # [rows, k] items and their scores, best first
+
 
 def padded_width(n_items: int) -> int:
     return -(-n_items // BLOCK) * BLOCK
@@ -24,15 +26,15 @@ def rule_out(scores: tf.Tensor, denied: tf.Tensor, in_place: bool) -> tf.Tensor:
     A scatter copies all the scores first, which takes as long as computing them. Writing
     `in_place` does not, but TFLite lacks that op.
     """
-    penalties = tf.fill(tf.shape(denied), RULED_OUT)
+    ruled_out = tf.fill(tf.shape(denied), RULED_OUT)
     if not in_place:
-        return tf.tensor_scatter_nd_add(scores, cells(denied), penalties)
+        return tf.tensor_scatter_nd_add(scores, cells(denied), ruled_out)
     places = denied + tf.expand_dims(tf.range(tf.shape(denied)[0]), 1) * tf.shape(scores)[1]
-    x, i, v = (tf.reshape(values, [-1]) for values in (scores, places, penalties))
+    x, i, v = (tf.reshape(values, [-1]) for values in (scores, places, ruled_out))
     return tf.reshape(tf.raw_ops.InplaceUpdate(x=x, i=i, v=v), tf.shape(scores))
 
 
-def best_of_catalogue(scores: tf.Tensor, k: tf.Tensor, width: int) -> tuple[tf.Tensor, tf.Tensor]:
+def best_of_catalogue(scores: tf.Tensor, k: tf.Tensor, width: int) -> Ranked:
     """The top (items, scores) of each row of [rows, width] scores. Ties go to the lower index.
 
     The k best items lie in the k blocks with the highest maxima, so only those are sorted.
@@ -51,7 +53,7 @@ def _take(values: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
 
 def best_of_candidates(
     candidates: tf.Tensor, scores: tf.Tensor, k: tf.Tensor, denied: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
+) -> Ranked:
     """As `best_of_catalogue`, for each row's own candidates. One that repeats counts once."""
     k = tf.minimum(k, tf.shape(candidates)[1])
     # Only an item's first entry counts, and after a stable sort that is a denied one if it has any.
@@ -61,6 +63,13 @@ def best_of_candidates(
     items, scores = -negated, _take(scores, order)
     best, place = tf.math.top_k(tf.where(starts_run(items) & (items > 0), scores, RULED_OUT), k)
     return _mark_unused(_take(items, place), best)
+
+
+def cut_rows(ranked: Ranked, k: tf.Tensor) -> Ranked:
+    """Marks the slots past each row's own k as unused."""
+    items, scores = ranked
+    wanted = tf.range(tf.shape(items)[1]) < tf.expand_dims(k, 1)
+    return tf.where(wanted, items, 0), tf.where(wanted, scores, RULED_OUT)
 
 
 def starts_run(ordered: tf.Tensor) -> tf.Tensor:
@@ -73,6 +82,6 @@ def _ascending(values: tf.Tensor) -> tf.Tensor:
     return -tf.math.top_k(-values, tf.shape(values)[1]).values
 
 
-def _mark_unused(items: tf.Tensor, scores: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _mark_unused(items: tf.Tensor, scores: tf.Tensor) -> Ranked:
     used = scores > RULED_OUT / 2
     return tf.where(used, items, 0), tf.where(used, scores, RULED_OUT)

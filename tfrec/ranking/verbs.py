@@ -1,4 +1,4 @@
-"""`recommend`, `similar_items` and `predict`: DataFrames in and out, over any model's scorer."""
+"""`recommend`, `similar_items` and `predict`: DataFrames in and out, over any model's pipeline."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfrec.data.arrays import batches_by_length, cut_runs, group_offsets, places, ranges
+from tfrec.data.arrays import batches_by_length, cut_runs, group_offsets, pair_keys, places, ranges
 from tfrec.data.columns import get_column, refuse_cells
 from tfrec.data.ids import as_column, clean_ids
-from tfrec.ranking.requests import Asked, Lists, checked_k, known_items
-from tfrec.ranking.scorer import MAX_SCORES, Scorer
+from tfrec.data.times import to_seconds
+from tfrec.ranking.arguments import Lists, RequestBatches, checked_k, known_items
+from tfrec.ranking.pipeline import Pipeline
+from tfrec.ranking.request import LATEST, Rules
+from tfrec.ranking.scorer import MAX_SCORES
 from tfrec.ranking.top_k import RULED_OUT
 
 
@@ -26,9 +29,9 @@ class _Filters:
 
     @classmethod
     def of(
-        cls, scorer: Scorer, asked: pd.Series, column: str, candidates: Any, exclude: Any
+        cls, pipeline: Pipeline, asked: pd.Series, column: str, candidates: Any, exclude: Any
     ) -> "_Filters":
-        vocabulary = scorer.data.items.vocabulary
+        vocabulary = pipeline.data.items.vocabulary
 
         def read(given: Any, warn: bool) -> tuple[np.ndarray | None, Lists | None]:
             if given is None:
@@ -46,54 +49,59 @@ class _Filters:
 
 
 def recommend(
-    scorer: Scorer,
+    pipeline: Pipeline,
     users: Any,
     k: int,
     exclude_seen: bool,
     candidates: Any,
     exclude: Any,
     history: Any,
+    at: Any,
 ) -> pd.DataFrame:
-    top, names = checked_k(k), scorer.data.columns
-    asked = Asked(scorer, users, history)
-    filters = _Filters.of(scorer, asked.ids, names.item, candidates, exclude)
+    top, names = checked_k(k), pipeline.data.columns
+    asked = RequestBatches(pipeline, users, history, at)
+    filters = _Filters.of(pipeline, asked.ids, names.item, candidates, exclude)
     allowed, lists, denied = filters.allowed, filters.own_allowed, filters.own_denied
-    if allowed is not None and scorer.ranks_list(len(allowed)):
+    if allowed is not None and pipeline.ranks_list(len(allowed)):
         lists = Lists.of(asked.ids, None, {"item": allowed})
         allowed = None
-    penalties = None
-    if allowed is not None or filters.denied is not None:
-        penalties = scorer.penalties(allowed, filters.denied)
+    mask = pipeline.eligibility_mask(allowed, filters.denied)
 
     def answer(rows: np.ndarray) -> Any:
-        rest = (top, denied.pad(rows)["item"], penalties, bool(exclude_seen))
-        if lists is None:
-            return scorer.run("recommend", asked.request(rows), *rest)
-        return scorer.run("rank", asked.request(rows), lists.pad(rows)["item"], *rest)
+        rules = Rules(
+            np.full(len(rows), top),
+            denied.pad(rows)["item"],
+            np.full(len(rows), bool(exclude_seen)),
+            None if lists is None else lists.pad(rows)["item"],
+            mask,
+        )
+        return pipeline.run("recommend", asked.request(rows, rules))
 
     if lists is None:
-        answers = asked.answers(answer, scorer.users_at_once, denied.lengths)
+        answers = asked.answers(answer, pipeline.users_at_once, denied.lengths)
     else:
         answers = asked.answers(answer, gathered=lists.lengths + denied.lengths)
-    return ranked_frame(asked.ids, names.item, answers, scorer.data.items.vocabulary.decode)
+    return ranked_frame(asked.ids, names.item, answers, pipeline.data.items.vocabulary.decode)
 
 
 def similar_items(
-    scorer: Scorer, items: Any, k: int, candidates: Any, exclude: Any
+    pipeline: Pipeline, items: Any, k: int, candidates: Any, exclude: Any
 ) -> pd.DataFrame:
-    top, vocabulary = checked_k(k), scorer.data.items.vocabulary
+    top, vocabulary = checked_k(k), pipeline.data.items.vocabulary
     ids = as_column(items, vocabulary.name)
     indices = vocabulary.encode(ids)
     refuse_cells(ids, indices == 0, "has an item that the model does not know")
-    filters = _Filters.of(scorer, ids, "similar", candidates, exclude)
+    filters = _Filters.of(pipeline, ids, "similar", candidates, exclude)
     lists, denied = filters.own_allowed, filters.own_denied
 
     def answer(rows: np.ndarray) -> Any:
         allowed = filters.allowed if lists is None else lists.pad(rows)["item"][0]
-        penalties = scorer.penalties(allowed, filters.denied)
-        return scorer.run("similar", indices[rows], top, denied.pad(rows)["item"], penalties)
+        mask = pipeline.eligibility_mask(allowed, filters.denied)
+        unseen = np.zeros(len(rows), bool)
+        rules = Rules(np.full(len(rows), top), denied.pad(rows)["item"], unseen, None, mask)
+        return pipeline.run("similar", indices[rows], rules)
 
-    size = max(1, MAX_SCORES // scorer.width) if lists is None else 1
+    size = max(1, MAX_SCORES // pipeline.width) if lists is None else 1
     answers = ((rows, answer(rows)) for rows in batches_by_length(denied.lengths, size, MAX_SCORES))
     return ranked_frame(ids, "similar", answers, vocabulary.decode)
 
@@ -118,30 +126,38 @@ def ranked_frame(
     )
 
 
-def predict(scorer: Scorer, pairs: pd.DataFrame, shift: Any = 0.0) -> np.ndarray:
+def predict(pipeline: Pipeline, pairs: pd.DataFrame, shift: Any = 0.0) -> np.ndarray:
     """Each row's prediction, plus any `shift`. A user is encoded once for many of their rows."""
-    data = scorer.data
+    data = pipeline.data
     items = data.items.vocabulary.encode(get_column(pairs, data.columns.item, "pairs"))
     users = data.users.vocabulary.encode(get_column(pairs, data.columns.user, "pairs"))
     per_row = [f.name for f in (*data.context, *data.users.fields) if f.name in pairs.columns]
-    order = np.argsort(users, kind="stable")
-    _, starts, lengths = cut_runs(group_offsets(users, 1), 1 if per_row else 1024)
-    asked = Asked(scorer, pairs[[data.columns.user, *per_row]].iloc[order[starts]])
+    at = np.full(len(pairs), LATEST)
+    if pipeline.scorer.uses_time and data.columns.time in pairs.columns:
+        at = to_seconds(pairs[data.columns.time])
+    # Rows of one user and one moment share a request.
+    requests = pd.factorize(pair_keys(users, pd.factorize(at, use_na_sentinel=False)[0]))[0]
+    order = np.argsort(requests, kind="stable")
+    _, starts, lengths = cut_runs(group_offsets(requests, 1), 1 if per_row else 1024)
+    asked = RequestBatches(pipeline, pairs[[data.columns.user, *per_row]].iloc[order[starts]])
+    asked.at = at[order[starts]]
     candidates = Lists(starts, lengths, {"item": items[order]})
     predictions = np.zeros(len(pairs), np.float32)
 
     def answer(rows: np.ndarray) -> np.ndarray:
-        return scorer.run("predict", asked.request(rows), candidates.pad(rows)["item"])
+        return pipeline.run("predict", asked.request(rows), candidates.pad(rows)["item"])
 
     for rows, scores in asked.answers(answer, gathered=lengths):
         used = np.arange(scores.shape[1]) < lengths[rows, None]
         predictions[order[ranges(starts[rows], lengths[rows])]] = scores[used]
-    return (predictions + shift).clip(*scorer.prediction_range)
+    return (predictions + shift).clip(*pipeline.scorer.prediction_range)
 
 
-def encoded_rows(asked: Asked, name: str) -> pd.DataFrame:
+def encoded_rows(asked: RequestBatches, name: str) -> pd.DataFrame:
     """One entry of the model's `encode_users`, by user."""
-    parts = list(asked.answers(lambda rows: asked.scorer.run("encoded", asked.request(rows), name)))
+    parts = list(
+        asked.answers(lambda rows: asked.pipeline.run("encoded", asked.request(rows), name))
+    )
     values = None
     if parts:
         rows, found = map(np.concatenate, zip(*parts, strict=True))
@@ -149,12 +165,13 @@ def encoded_rows(asked: Asked, name: str) -> pd.DataFrame:
     return pd.DataFrame(values, clean_ids(asked.ids).rename(asked.ids.name))
 
 
-def user_vectors(scorer: Scorer, users: Any, history: Any) -> pd.DataFrame:
-    everyone = scorer.data.users.vocabulary.ids
+def user_vectors(pipeline: Pipeline, users: Any, history: Any, at: Any) -> pd.DataFrame:
+    everyone = pipeline.data.users.vocabulary.ids
     return encoded_rows(
-        Asked(scorer, everyone.sort_values() if users is None else users, history), "vector"
+        RequestBatches(pipeline, everyone.sort_values() if users is None else users, history, at),
+        "vector",
     )
 
 
-def item_vectors(scorer: Scorer) -> pd.DataFrame:
-    return scorer.data.items.vocabulary.frame(scorer.items["vector"].values().numpy())
+def item_vectors(pipeline: Pipeline) -> pd.DataFrame:
+    return pipeline.data.items.vocabulary.frame(pipeline.scorer.items["vector"].values().numpy())

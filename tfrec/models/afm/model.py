@@ -17,7 +17,7 @@ from tfrec.models.afm.network import Network
 from tfrec.models.afm.serving import Serving
 from tfrec.models.definition import EVERY_KIND, Source, require
 from tfrec.ranking import verbs
-from tfrec.ranking.requests import Asked
+from tfrec.ranking.arguments import RequestBatches
 from tfrec.training.batches import Batches
 from tfrec.training.blocks import block_epochs, log_chances
 
@@ -67,6 +67,7 @@ class AFM(Serving):
         require(objective, "objective", possible, '"auto" or "ranking" without ratings')
         self.network = Network(schema, self.arguments)
         self.dot_product = interaction == "dot"
+        self.score_scale = "log" if self.network.choice else "linear"
         self.logged_terms = (*self.network.towers, "penalty")
         if self.network.rating:
             self.predicts = "rating"
@@ -128,11 +129,11 @@ class AFM(Serving):
             )
             features = self._drift_of(data).at(rows.user, rows.columns["time"])
             shift = data.scale.rating_std * features @ self.network.drift.kernel.numpy()[:, 0]
-        return verbs.predict(self.scorer(), frame, shift)
+        return verbs.predict(self.pipeline(), frame, shift)
 
     def attention(self, users: Any, history: Any = None) -> pd.DataFrame:
         """Each user's distribution over the item's id and its fields, indexed by user."""
-        shares = verbs.encoded_rows(Asked(self.scorer(), users, history), "attention")
+        shares = verbs.encoded_rows(RequestBatches(self.pipeline(), users, history), "attention")
         return shares.reindex(columns=range(self.network.n_slots)).set_axis(
             self.part_names()[1:], axis=1
         )

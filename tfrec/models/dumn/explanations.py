@@ -11,8 +11,8 @@ import tensorflow as tf
 from tfrec.models.dumn.network import Network
 from tfrec.models.dumn.serving import head_inputs
 from tfrec.models.dumn.summary import Tensors
-from tfrec.ranking.requests import Asked
-from tfrec.ranking.scorer import Scorer
+from tfrec.ranking.arguments import RequestBatches
+from tfrec.ranking.pipeline import Pipeline
 
 
 def shapley_values(network: Network, pooled: Tensors, counts: Tensors, rows: Tensors) -> tf.Tensor:
@@ -34,12 +34,13 @@ def shapley_values(network: Network, pooled: Tensors, counts: Tensors, rows: Ten
     return tf.concat([logits[:, :1], tf.matmul(logits, shares.astype(np.float32))], 1)
 
 
-def memory_use(network: Network, scorer: Scorer, users: Any) -> pd.DataFrame:
-    asked, rng = Asked(scorer, users), np.random.default_rng(0)
+def memory_use(network: Network, pipeline: Pipeline, users: Any) -> pd.DataFrame:
+    scorer = pipeline.scorer
+    asked, rng = RequestBatches(pipeline, users), np.random.default_rng(0)
     totals: dict[str, Any] = dict.fromkeys(network.memories, 0.0)
     for batch, request in asked.answers(asked.request):
         targets = rng.integers(1, len(scorer.data.items), (len(batch), 1), np.int32)
-        encoded = scorer.encode(request)
+        encoded = pipeline.ranker.encode(request)
         pooled, _, rows = head_inputs(network, encoded, scorer.items, tf.constant(targets))
         for kind, interest in network.interests(pooled).items():
             reads = network.memories[kind].address(network.controller(interest, rows)).numpy()

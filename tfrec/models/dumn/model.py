@@ -71,6 +71,7 @@ class DUMN(Recommender):
         "context": ("Category", "Number", "Vector"),
     }
     dot_product = False
+    score_scale = "probability"
     predicts = "click"
     accepted_losses = ("binary_crossentropy",)
     logged_terms = ("log_loss", "penalty")
@@ -232,4 +233,4 @@ class DUMN(Recommender):
         """
         require(False, "memory", bool(self.network.memories), "True for memory_use")
         users = self.data.users.vocabulary.ids[:1_000] if users is None else users
-        return explanations.memory_use(self.network, self.scorer(), users)
+        return explanations.memory_use(self.network, self.pipeline(), users)

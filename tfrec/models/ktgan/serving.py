@@ -23,6 +23,7 @@ class Serving(Recommender):
     knowledge: Knowledge
     starts: Lookup
     player: Player  # the generator's layers
+    score_scale = "log"
 
     @property
     def _by_cosine(self) -> bool:

@@ -16,15 +16,15 @@ from tfrec.data.features import Number, cell_text
 from tfrec.data.ids import Vocabulary, as_column, clean_ids
 from tfrec.export.archive import Arrays
 from tfrec.export.signatures import wire_ids
+from tfrec.ranking.arguments import Lists, checked_k, fresh_events
 from tfrec.ranking.explanations import largest_first, rows_frame
-from tfrec.ranking.requests import Lists, checked_k, fresh_events
 from tfrec.ranking.top_k import RULED_OUT
 from tfrec.ranking.verbs import ranked_frame
 
 MAX_ROWS, MAX_CELLS = 64, 100_000  # in one request
 
 
-class Served:
+class ExportedModel:
     """DataFrames in and out of the SavedModel's signatures.
 
     Args:

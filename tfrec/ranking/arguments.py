@@ -17,9 +17,10 @@ from tfrec.data.events import parse_columns, signals_of
 from tfrec.data.fields import Fields
 from tfrec.data.ids import Vocabulary, as_column, clean_ids, hash_ids
 from tfrec.data.limits import MAX_HISTORY, MAX_K, check_limit
+from tfrec.data.times import to_seconds
 from tfrec.progress import progress
-from tfrec.ranking.query import Request
-from tfrec.ranking.scorer import Scorer
+from tfrec.ranking.pipeline import Pipeline
+from tfrec.ranking.request import ANY_TIME, LATEST, Request, Rules
 
 MAX_ROWS = 4_096  # users in one batch
 MAX_GATHERED = 2**15  # history events or candidates in one batch, each of which gathers a vector
@@ -32,6 +33,18 @@ def checked_k(k: Any) -> np.int32:
     return np.int32(k)
 
 
+def request_times(at: Any, n_rows: int, names: Columns) -> np.ndarray:
+    """The `at` argument, which is one moment or one for each row, as `Request.at`."""
+    if at is None or (isinstance(at, str) and at == "any"):
+        return np.full(n_rows, LATEST if at is None else ANY_TIME)
+    if names.time is None:
+        raise ValueError("at needs a model whose Dataset had a time column.")
+    moments = as_column(at, "at")
+    if pd.api.types.is_list_like(at) and len(moments) != n_rows:
+        raise ValueError(f"at has {len(moments):,} times for {n_rows:,} users.")
+    return np.broadcast_to(to_seconds(moments), n_rows)
+
+
 def known_items(vocabulary: Vocabulary, ids: Any, where: str) -> np.ndarray:
     """The items' indices, with a warning that counts the unknown ones."""
     items = vocabulary.encode(ids)
@@ -41,7 +54,7 @@ def known_items(vocabulary: Vocabulary, ids: Any, where: str) -> np.ndarray:
 
 
 def fresh_events(history: Any, names: Columns) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
-    """The `history` argument as a frame in order of time, and its signals."""
+    """The `history` argument as a frame in order of time, and its signals and times."""
     if isinstance(history, Dataset):
         history = history.interactions
     elif not isinstance(history, pd.DataFrame):
@@ -57,7 +70,8 @@ def fresh_events(history: Any, names: Columns) -> tuple[pd.DataFrame, dict[str, 
         order = np.lexsort((hash_ids(clean_ids(ids)), parsed["time"]))  # ties go as in training
         history = history.iloc[order]
         parsed = {role: x[order] for role, x in parsed.items()}
-    return history, signals_of(parsed, len(history))
+    times = parsed.get("time", np.full(len(history), np.nan))
+    return history, signals_of(parsed, len(history)) | {"time": times}
 
 
 def context_inputs(fields: Fields, matrix: sparse.csr_array) -> dict[str, np.ndarray]:
@@ -112,43 +126,45 @@ class Lists:
         return {name: pad_rows(x, starts, lengths) for name, x in self.columns.items()}
 
 
-class Asked:
-    """The users of one call, with their fresh events, context and features."""
+class RequestBatches:
+    """The users of one call, with their fresh events, context and features, as `Request`s."""
 
-    def __init__(self, scorer: Scorer, users: Any, history: Any = None) -> None:
-        data = scorer.data
-        self.scorer = scorer
+    def __init__(self, pipeline: Pipeline, users: Any, history: Any = None, at: Any = None) -> None:
+        data = pipeline.data
+        self.pipeline = pipeline
         frame = users if isinstance(users, pd.DataFrame) else None
         name = data.columns.user
         self.ids = as_column(users if frame is None else get_column(frame, name, "users"), name)
         self.users = data.users.vocabulary.encode(self.ids)
+        self.at = request_times(at, len(self.users), data.columns)
         self.history = None if history is None else self._fresh_events(history)
-        self.context = self.features = None
-        if frame is not None and any(field.name in frame.columns for field in data.context):
-            self.context = data.context.encode(frame)
-        if frame is not None and any(field.name in frame.columns for field in data.users.fields):
-            self.features = data.users.features_for(self.users, frame)
+        self.context, self.features = None, {}
+        if frame is not None:
+            if any(field.name in frame.columns for field in data.context):
+                self.context = data.context.encode(frame)
+            given = {stage: stage.user_features(self.users, frame) for stage in pipeline.stages}
+            self.features = {stage: rows for stage, rows in given.items() if rows is not None}
 
     def __len__(self) -> int:
         return len(self.users)
 
     def _fresh_events(self, history: Any) -> Lists:
-        data = self.scorer.data
+        data = self.pipeline.data
         frame, columns = fresh_events(history, data.columns)
         columns["item"] = known_items(data.items.vocabulary, frame[data.columns.item], "history")
         if any(field.name in frame.columns for field in data.context):
             columns |= data.context.situation_columns(data.context.encode(frame))
         return Lists.of(self.ids, frame.get(data.columns.user), columns)
 
-    def request(self, rows: np.ndarray) -> Request:
-        users, history, context, user_rows = self.users[rows], None, None, None
+    def request(self, rows: np.ndarray, rules: Rules | None = None) -> Request:
+        users, history, context, user_rows = self.users[rows], None, None, {}
         if self.history is not None:
             history = self.history.pad(rows)
         if self.context is not None:
-            context = context_inputs(self.scorer.data.context, self.context[rows])
-        if self.features is not None:
-            user_rows = self.scorer.user_rows(users, self.features[rows])
-        return Request(users, history, context, user_rows)
+            context = context_inputs(self.pipeline.data.context, self.context[rows])
+        for stage, features in self.features.items():
+            user_rows |= stage.user_rows(users, features[rows])
+        return Request(users, history, context, user_rows, self.at[rows], rules=rules)
 
     def answers(
         self,
@@ -160,7 +176,7 @@ class Asked:
 
         Two batches run at a time, so that one's serial steps overlap the other's matrix product.
         """
-        lengths = self.scorer.history_lengths(self.users) + gathered + 1
+        lengths = self.pipeline.gathered_per_user(self.users) + gathered + 1
         if self.history is not None:
             lengths = lengths + self.history.lengths
         batches = list(batches_by_length(lengths, min(max_rows, MAX_ROWS), MAX_GATHERED))
