@@ -7,7 +7,7 @@ from tfrec import datasets, export, layers, models
 from tfrec.data.dataset import Dataset
 from tfrec.data.features import Category, Number, Text, Vector
 from tfrec.data.feedback import from_long_log
-from tfrec.evaluation import compare, cross_validate, evaluate
+from tfrec.evaluation import Evaluation, backtest, choose, compare, cross_validate, evaluate, tune
 from tfrec.files import read_table
 from tfrec.models.saving import load
 
@@ -16,9 +16,12 @@ __version__ = "0.1.0"
 __all__ = [
     "Category",
     "Dataset",
+    "Evaluation",
     "Number",
     "Text",
     "Vector",
+    "backtest",
+    "choose",
     "compare",
     "cross_validate",
     "datasets",
@@ -29,6 +32,7 @@ __all__ = [
     "load",
     "models",
     "read_table",
+    "tune",
 ]
 
 

@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 from matplotlib import pyplot
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tfrec.data.dataset import Dataset
-from tfrec.evaluation import evaluate
+from tfrec.evaluation import Evaluation
 from tfrec.evaluation.metrics import calibration_bins
+from tfrec.evaluation.table import WITH_REPEATS, sections
 from tfrec.models import AFM, DUMN, Recommender
 
 __all__ = [
@@ -24,7 +26,15 @@ __all__ = [
     "training_curves",
 ]
 
-BLUE, ORANGE, GREY = "#2a6fb0", "#d9772b", "#9a9a9a"
+BLUE, ORANGE, GREY = "#2a6fb0", "#d9772b", "#8a8a8a"
+LIGHT_BLUE, LIGHT_GREY = "#b5cfe8", "#d0d0d0"
+# By the first word of a verdict of `compare`: its label and its colour.
+VERDICTS = {
+    "best": ("the best baseline", GREY),
+    "beats": ("beats it", BLUE),
+    "level": ("level with it", LIGHT_BLUE),
+    "loses": ("loses to it", ORANGE),
+}
 
 
 def _panels(
@@ -45,8 +55,10 @@ def _plain(text: Any) -> str:
     return (text if len(text) <= 40 else text[:39] + "…").replace("$", r"\$")
 
 
-def _bars(panel: Any, labels: Sequence[Any], values: Any, colours: Any, layout: str) -> None:
-    bars = panel.barh(np.arange(len(labels)), values, color=colours)
+def _bars(
+    panel: Any, labels: Sequence[Any], values: Any, colours: Any, layout: str, errors: Any = None
+) -> None:
+    bars = panel.barh(np.arange(len(labels)), values, color=colours, xerr=errors)
     panel.set_yticks(np.arange(len(labels)), map(_plain, labels))
     panel.bar_label(bars, fmt=layout, padding=3, fontsize=9)
     panel.margins(x=0.18)
@@ -92,26 +104,37 @@ def contributions(
 
 
 def training_curves(history: Any) -> Figure:
-    """Each term that `fit` logged, by epoch, with its validation curve if there is one."""
+    """Each term that `fit` logged, by epoch, with its training and validation curves on one axis.
+
+    Args:
+        history: What `fit` returned, or several of those by name.
+    """
     logs = getattr(history, "history", history)
-    names = sorted(
-        (name for name in logs if not name.startswith("val_")), key=lambda name: name != "loss"
-    )
-    figure, panels = _panels(len(names), width=max(4.0, 2.8 * len(names)), height=2.8)
+    several = all(hasattr(x, "history") or isinstance(x, Mapping) for x in logs.values())
+    runs = {n: getattr(x, "history", x) for n, x in logs.items()} if several else {"": logs}
+    terms = dict.fromkeys(key.removeprefix("val_") for run in runs.values() for key in run)
+    if not terms:
+        raise ValueError("The history has no epochs to draw.")
+    names = sorted(terms, key=lambda name: name != "loss")
+    figure, panels = _panels(len(names), width=max(4.5, 2.8 * len(names)), height=3.1)
+    lines = {}
     for panel, name in zip(panels, names, strict=True):
-        for key, label, colour in ((name, "training", BLUE), (f"val_{name}", "validation", ORANGE)):
-            if np.any(values := logs.get(key, [])):
-                panel.plot(
-                    np.arange(len(values)) + 1,
-                    values,
-                    color=colour,
-                    label=label,
-                    marker="." if len(values) < 15 else "",
-                )
+        for number, (title, run) in enumerate(runs.items()):
+            for key, side, colour, style in (
+                (name, "training", BLUE, ":"),
+                (f"val_{name}", "validation", ORANGE, "-"),
+            ):
+                if len(values := run.get(key, [])):
+                    look = {"color": f"C{number}", "linestyle": style} if several else {"c": colour}
+                    label = f"{_plain(title)}, {side}" if several else side
+                    epochs, marker = np.arange(len(values)) + 1, "." if len(values) < 15 else ""
+                    (lines[label],) = panel.plot(epochs, values, marker=marker, **look)
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         panel.set(title=name.replace("_", " "), xlabel="Epoch")
-    if "val_loss" in logs:
-        panels[0].legend(frameon=False)
+    if len(lines) > 1:
+        figure.legend(
+            lines.values(), lines, loc="outside lower center", ncols=2 * len(names), frameon=False
+        )
     return figure
 
 
@@ -120,19 +143,19 @@ def metric_at_k(
     test: Dataset,
     metric: str = "recall",
     ks: Sequence[int] = (1, 2, 5, 10, 20, 50, 100),
+    **options: Any,
 ) -> Figure:
-    """A list metric against the list's length, for one model or several by name."""
+    """A list metric and its 95% interval against k, for one model or several by name.
+
+    The options are those of `tfrec.evaluate`.
+    """
     figure, (panel,) = _panels()
-    for name, model in (
-        models if isinstance(models, Mapping) else {type(models).__name__: models}
-    ).items():
-        panel.plot(
-            ks,
-            list(evaluate(model, test, [f"{metric}@{k}" for k in ks]).values()),
-            marker="o",
-            label=_plain(name),
-        )
-    panel.set(xscale="log", xlabel="k", ylabel=f"{metric}@k", ylim=0)
+    named = models if isinstance(models, Mapping) else {type(models).__name__: models}
+    for name, model in named.items():
+        found = Evaluation(model, test, [f"{metric}@{k}" for k in ks], **options).intervals()
+        (line,) = panel.plot(ks, found["value"].to_numpy(), marker="o", label=_plain(name))
+        panel.fill_between(ks, found["low"], found["high"], facecolor=line.get_color(), alpha=0.2)
+    panel.set(xscale="log", xlabel="k", ylabel=f"{metric}@k, with its 95% interval", ylim=0)
     panel.set_xticks(ks, map(str, ks))
     panel.minorticks_off()
     panel.legend(frameon=False)
@@ -140,21 +163,42 @@ def metric_at_k(
 
 
 def comparison(table: pd.DataFrame) -> Figure:
-    """A panel for each column of the table that `tfrec.compare` gives."""
-    figure, panels = _panels(
-        table.shape[1], width=1 + 2.4 * table.shape[1], height=1.1 + 0.4 * len(table), sharey=True
-    )
-    for panel, name in zip(panels, table, strict=True):
-        _bars(
-            panel,
-            list(table.index),
-            table[name],
-            [GREY if model == "Popularity" else BLUE for model in table.index],
-            "{:.3g}",
-        )
-        panel.margins(x=0.3)
-        panel.set(title=name, xticks=[])
+    """The table of `tfrec.compare`: a panel for each metric, with intervals and verdicts."""
+    groups = sections(table)
+    titles = {
+        name: f"{str(name).removesuffix(WITH_REPEATS)}\n{title.lower()}"
+        if "With repeats" in groups and title != "Rows"
+        else str(name)
+        for title, names in groups.items()
+        for name in names
+    }
+    titles |= {"seconds": "seconds to train"} if "seconds" in table else {}
+    size = {"width": max(7.0, 1 + 2.4 * len(titles)), "height": 1.6 + 0.4 * len(table)}
+    figure, panels = _panels(len(titles), **size, sharey=True)
+    legend = {}
+    for panel, (name, title) in zip(panels, titles.items(), strict=True):
+        details = table.reindex(columns=[f"{name} {x}" for x in ("low", "high", "verdict")])
+        low, high, verdicts = (details[column] for column in details)
+        colours = []
+        for verdict in verdicts:
+            label, colour = VERDICTS.get(str(verdict).split()[0], ("", LIGHT_GREY))
+            colours.append(colour)
+            legend[label] = colour
+        errors = None
+        if low.notna().any():
+            errors = np.nan_to_num([table[name] - low, high - table[name]]).clip(0)
+        _bars(panel, list(table.index), table[name], colours, "{:.3g}", errors)
+        panel.margins(x=0.35)
+        panel.set(title=title, xticks=[])
         panel.spines["bottom"].set_visible(False)
+    if keys := [Patch(color=c, label=label) for label, c in VERDICTS.values() if label in legend]:
+        figure.legend(
+            handles=keys,
+            loc="outside lower center",
+            ncols=len(keys),
+            frameon=False,
+            title="Lines are 95% intervals. Colours are a paired test.",
+        )
     return figure
 
 

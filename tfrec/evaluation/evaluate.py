@@ -1,154 +1,181 @@
-"""`evaluate`: a model's metrics on a test split."""
+"""`evaluate` and `Evaluation`: a model's metrics on a test split."""
 
-import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tfrec.data.arrays import pair_keys
 from tfrec.data.dataset import Dataset
-from tfrec.data.events import is_positive
-from tfrec.evaluation.metrics import LIST_METRICS, ROW_METRICS
+from tfrec.evaluation.held_out import HeldOut
+from tfrec.evaluation.lists import ListResults
+from tfrec.evaluation.metrics import (
+    ROW_METRICS,
+    Estimate,
+    Metric,
+    NothingToMeasureError,
+    Predictions,
+)
+from tfrec.evaluation.significance import interval, paired_p_value
 from tfrec.models.base import Recommender
 
-ALIASES = {"logloss": "log_loss", "gauc": "user_auc"}
-MAX_LIST_CELLS = 5_000_000  # recommendations held in memory at once
+POOLED = ("auc", "ece", "coverage")  # these have no value for one user
 
 
-def default_metrics(model: Recommender) -> list[str]:
-    if model.predicts == "click":
+def metric_names(
+    model: Recommender, metrics: Iterable[str] | None, options: dict[str, Any]
+) -> list[str]:
+    """The names that were given, or a few that suit the model."""
+    if names := [metrics] if isinstance(metrics, str) else list(metrics or []):
+        return names
+    predicts = model.predicts if options.get("history") is None else "score"
+    if predicts == "click":
         return ["auc", "log_loss", "calibration"]
-    return ["rmse", "mae"] * (model.predicts == "rating") + ["ndcg@10", "recall@10"]
+    return ["rmse", "mae"] * (predicts == "rating") + ["ndcg@10", "recall@10"]
+
+
+def supports(model: Recommender, metric: str) -> bool:
+    """False for a metric of ratings or clicks that the model does not predict."""
+    return Metric.parse(metric).needs in (None, model.predicts)
 
 
 def evaluate(
     model: Recommender,
     test: Dataset | pd.DataFrame,
     metrics: Iterable[str] | None = None,
-    *,
-    exclude_seen: bool = True,
-    candidates: Any = None,
-    exclude: Any = None,
+    **options: Any,
 ) -> dict[str, float]:
-    """Measures a model on events that it was not trained on.
+    """Measures a model on events that it does not hold.
 
-    Lists are made from the training events only, over the whole catalogue, for the users who have
-    a positive test row. A hit is such a row.
+    Lists are made over the whole catalogue, for the users who have a target: a positive test row
+    that the filters would let into the list. A target that the model does not know is a miss.
 
     Args:
         model: A fitted model.
         test: The test split, or rows under the training column names.
-        metrics: Of lists, "precision@k", "recall@k", "ndcg@k", "map@k", "mrr@k" and "coverage@k".
-            Of ratings, "rmse" and "mae". Of clicks, "auc", "user_auc", "log_loss", "calibration"
-            (predicted over observed clicks) and "ece". By default, a few that suit the model.
-        exclude_seen: As in `recommend`, and so are `candidates` and `exclude`.
+        metrics: Of lists, "precision@k", "recall@k", "hit_rate@k", "ndcg@k", "map@k", "mrr@k",
+            "coverage@k", "novelty@k" and "diversity@k". Of ratings, "rmse" and "mae". Of clicks,
+            "auc", "user_auc", "log_loss", "calibration" (predicted over observed clicks) and
+            "ece". By default, a few that suit the model.
+        **options: How lists are made, as in `recommend`: `exclude_seen`, `candidates`, `exclude`,
+            `history`, `where`, `at_most`, `boost` and `at`. If the test rows are interleaved in
+            time with the model's events, `at` is "any" by default.
 
     Returns:
         Each metric's value, under the name that was given.
     """
-    names = [metrics] if isinstance(metrics, str) else list(metrics or default_metrics(model))
-    parsed = {name: _parse(name, model) for name in names}
-    if isinstance(test, pd.DataFrame):
-        roles: dict[str, Any] = model.data.columns.by_role()
-        test = Dataset(
-            test, **{r: c for r, c in roles.items() if c in test.columns or r in ("user", "item")}
-        )
-    if not len(test):
-        raise ValueError("The test data has no rows.")
-    signals = model.data.encode(test).signals()
-    threshold = model.data.scale.min_rating
-    if test.min_rating is not None:
-        threshold = float(np.float32(test.min_rating))
-    positive = is_positive(signals, threshold)
-    of_rows = {name: metric for name, (metric, k) in parsed.items() if not k}
-    results = _row_metrics(model, test, signals, positive, of_rows)
-    if of_lists := {name: spec for name, spec in parsed.items() if spec[1]}:
-        filters = {"exclude_seen": exclude_seen, "candidates": candidates, "exclude": exclude}
-        results |= _list_metrics(model, model.frame_of(test)[positive], of_lists, filters)
-    return {name: results[name] for name in names}
+    return Evaluation(model, test, metrics, **options).metrics
 
 
-def supports(model: Recommender, metric: str) -> bool:
-    """False for a metric of ratings or clicks that the model does not predict."""
-    needed = ROW_METRICS.get(ALIASES.get(metric.lower(), metric.lower()), [None])[0]
-    return needed in (None, model.predicts)
+class Evaluation:
+    """What `evaluate` finds, in detail. It takes the same arguments.
 
+    Attributes:
+        metrics: Each metric's value.
 
-def _parse(name: str, model: Recommender) -> tuple[str, int]:
-    """(metric, k), with a k of 0 for a metric of rows."""
-    lowered = ALIASES.get(name.lower(), name.lower())
-    if lowered in ROW_METRICS:
-        needed = ROW_METRICS[lowered][0]
-        if not supports(model, name):
-            raise ValueError(
-                f"{name} needs a model that predicts {needed}s, and this one does not."
-            )
-        return lowered, 0
-    of_lists = [*LIST_METRICS, "coverage"]
-    match = re.fullmatch(r"(\w+)@([1-9][0-9]*)", lowered)
-    if not match or match[1] not in of_lists:
-        known = ", ".join([*(f"{metric}@k" for metric in of_lists), *ROW_METRICS])
-        raise ValueError(f"Unknown metric {name!r}. The metrics are: {known}")
-    return match[1], int(match[2])
+    Example:
+        >>> result = Evaluation(model, test, ["ndcg@10"])
+        >>> result.intervals(), result.by_user(), result.by_segment()
+    """
 
+    def __init__(
+        self,
+        model: Recommender,
+        test: Dataset | pd.DataFrame,
+        metrics: Iterable[str] | None = None,
+        **options: Any,
+    ) -> None:
+        self._parsed = {name: Metric.parse(name) for name in metric_names(model, metrics, options)}
+        for name, metric in self._parsed.items():
+            if not supports(model, name):
+                raise ValueError(
+                    f"{name} needs a model that predicts {metric.needs}s, and this one does not."
+                )
+            if not metric.k and options.get("history") is not None:
+                raise ValueError(f"history is for metrics of lists, and {name} is one of rows.")
+        held_out = HeldOut(model, test, options)
+        self._user_ids = held_out.user_ids
+        self._segments, self._new_items = held_out.user_segments(), held_out.new_items()
+        self._rows = held_out.rows.assign(owner=held_out.owner)
+        if not all(metric.k for metric in self._parsed.values()):
+            self._rows["prediction"] = model.predict(held_out.test).astype(np.float64)
+        of_lists = {metric for metric in self._parsed.values() if metric.k}
+        self._lists = ListResults(held_out, of_lists) if of_lists else None
+        self._estimates = {name: self._estimate(name) for name in self._parsed}
+        self.metrics = {name: float(estimate) for name, estimate in self._estimates.items()}
 
-def _row_metrics(
-    model: Recommender,
-    test: Dataset,
-    signals: dict[str, np.ndarray],
-    positive: np.ndarray,
-    metrics: dict[str, str],
-) -> dict[str, float]:
-    if not metrics:
-        return {}
-    predictions, results = model.predict(test).astype(np.float64), {}
-    users = pd.factorize(test.interactions[test.columns.user])[0]
-    for name, metric in metrics.items():
-        needed, function = ROW_METRICS[metric]
-        role = needed or ("click" if "click" in test.parsed else None)
-        labels = (signals[role] if role else positive).astype(np.float64)
-        known = ~np.isnan(labels)
-        if role and (role not in test.parsed or not known.any()):
-            raise ValueError(f"{name} needs {role}s in the test data.")
-        results[name] = function(labels[known], predictions[known], users[known])
-    return results
+    def __repr__(self) -> str:
+        return self.intervals().round(4).to_string()
 
+    def intervals(self) -> pd.DataFrame:
+        """Each metric's `value`, and the `low` and `high` ends of its 95% bootstrap interval."""
+        rows = {
+            name: (float(x), *(interval(x) if isinstance(x, Estimate) else (np.nan, np.nan)))
+            for name, x in self._estimates.items()
+        }
+        return pd.DataFrame(rows, ["value", "low", "high"]).T.rename_axis("metric")
 
-def _list_metrics(
-    model: Recommender,
-    liked: pd.DataFrame,
-    metrics: dict[str, tuple[str, int]],
-    filters: dict[str, Any],
-) -> dict[str, float]:
-    if liked.empty:
-        raise ValueError("The test data has no positive rows to measure lists against.")
-    user = model.data.columns.user
-    item = model.data.columns.item
-    catalogue = model.data.items.vocabulary
-    liked = liked[[user, item]].drop_duplicates()
-    rows, ids = pd.factorize(liked[user])
-    relevant = np.bincount(rows)
-    keys = pd.Index(np.unique(pair_keys(rows, catalogue.encode(liked[item]))))
-    longest = max(k for _, k in metrics.values())
-    width = min(longest, len(catalogue))
-    totals = dict.fromkeys(metrics, 0.0)
-    covered = np.full(len(catalogue), np.inf)
-    for part in np.array_split(np.arange(len(ids)), -(-len(ids) * width // MAX_LIST_CELLS)):
-        lists = model.recommend(ids[part], longest, **filters)
-        owners = pd.Index(ids).get_indexer(lists[user])
-        items = catalogue.encode(lists[item])
-        ranks = lists["rank"].to_numpy()
-        hits = np.zeros((len(part), width), bool)
-        hits[owners - part[0], ranks - 1] = (
-            keys.get_indexer(pd.Index(pair_keys(owners, items))) >= 0
-        )
-        np.minimum.at(covered, items, ranks.astype(float))
-        for name, (metric, k) in metrics.items():
-            if metric != "coverage":
-                totals[name] += float(LIST_METRICS[metric](hits[:, :k], relevant[part], k).sum())
-    return {
-        name: float(np.mean(covered[1:] <= k)) if metric == "coverage" else totals[name] / len(ids)
-        for name, (metric, k) in metrics.items()
-    }
+    def by_user(self) -> pd.DataFrame:
+        """Each test user's `segment` and metrics, with NaN where the user is not counted.
+
+        AUC, ECE and coverage have no value for one user, and are left out.
+        """
+        values = {
+            name: x.from_sums(x.totals, x.weights)
+            for name, x in self._estimates.items()
+            if isinstance(x, Estimate) and self._parsed[name].kind not in POOLED
+        }
+        return pd.DataFrame({"segment": self._segments} | values, self._user_ids)
+
+    def by_segment(self) -> pd.DataFrame:
+        """The metrics but coverage for new, light and heavy users, and for new items.
+
+        `users` counts those whom the first metric counts. Empty segments are left out.
+        """
+        names = [name for name, metric in self._parsed.items() if metric.kind != "coverage"]
+        segments = {
+            f"{name} users": ("owner", self._segments == name) for name in ("new", "light", "heavy")
+        }
+        rows: dict[str, dict[str, float]] = {}
+        for segment, members in (segments | {"new items": ("item", self._new_items)}).items():
+            for name in names:
+                with suppress(NothingToMeasureError):
+                    value = float(self._estimate(name, members))
+                    users = self._cases(name, members)["owner"].nunique()
+                    rows.setdefault(segment, {"users": users})[name] = value
+        table = pd.DataFrame.from_dict(rows, orient="index").reindex(columns=["users", *names])
+        return table.rename_axis("segment")
+
+    def p_values(self, other: "Evaluation") -> dict[str, float]:
+        """For each metric, a paired test against another model's evaluation on the same rows.
+
+        A small value says that chance would rarely give so large a gap, in either direction.
+        """
+        if not self._user_ids.equals(other._user_ids):
+            raise ValueError("A paired test needs two evaluations on the same test rows.")
+        return {
+            name: paired_p_value(ours, theirs)
+            for name, ours in self._estimates.items()
+            if isinstance(ours, Estimate)
+            and isinstance(theirs := other._estimates.get(name), Estimate)
+        }
+
+    def _cases(self, name: str, members: tuple[str, np.ndarray] | None) -> pd.DataFrame:
+        """The metric's targets or rows. `members` is a column, and a mask over its values."""
+        cases = self._lists.targets if self._lists and self._parsed[name].k else self._rows
+        return cases if members is None else cases[members[1][cases[members[0]]]]
+
+    def _estimate(
+        self, name: str, members: tuple[str, np.ndarray] | None = None
+    ) -> Estimate | float:
+        metric, cases = self._parsed[name], self._cases(name, members)
+        if self._lists and metric.k:
+            return self._lists.estimate(metric, cases)
+        label = metric.needs or ("click" if "click" in cases else "positive")
+        if label not in cases or cases[label].isna().all():
+            raise NothingToMeasureError(f"{name} needs {label}s in the test data.")
+        cases = cases[cases[label].notna()]
+        owners, predictions = cases["owner"].to_numpy(), cases["prediction"].to_numpy()
+        rows = Predictions(owners, cases[label].to_numpy(float), predictions, len(self._user_ids))
+        return ROW_METRICS[metric.kind][1](rows)
