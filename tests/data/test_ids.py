@@ -67,7 +67,7 @@ def test_whole_floats_are_integers():
 )
 def test_bad_ids_name_the_column(ids, message):
     with pytest.raises((ValueError, TypeError), match=f"'who'.*{message}"):
-        tfrec.Dataset(pd.DataFrame({"who": ids, "item": 1}), user="who")
+        tfrec.Dataset(pd.DataFrame({"who": ids, "user": 1}), item="who")
 
 
 def test_ids_match_across_files_that_were_read_as_different_types():

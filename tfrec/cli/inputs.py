@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from tfrec.data.columns import Columns
+from tfrec.data.columns import ROLES, Columns
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.features import KINDS, Category, Feature, Number, Vector
@@ -33,7 +33,7 @@ class Layout:
 
     @classmethod
     def of_arguments(cls, arguments: Namespace) -> "Layout":
-        columns = Columns(**{role: getattr(arguments, role) for role in Columns.__annotations__})
+        columns = Columns(**{role: getattr(arguments, role) for role in ROLES})
         given = (arguments.item_feature, arguments.user_feature, arguments.context)
         of_items, of_users, context = (dict(map(_feature, specs)) for specs in given)
         layout = cls(columns, of_items, of_users, context)

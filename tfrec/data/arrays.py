@@ -75,9 +75,9 @@ def sort_order(*keys: np.ndarray) -> np.ndarray:
     return order
 
 
-def moments(groups: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Keys that sort by group and then by time, as complex numbers do."""
-    return groups + 1j * times
+def user_time_keys(users: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Keys that sort by user (or any other group) and then by time, as complex numbers do."""
+    return users + 1j * times
 
 
 def marked(indices: np.ndarray, size: int) -> np.ndarray:

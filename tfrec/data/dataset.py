@@ -2,18 +2,19 @@
 
 import copy
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tfrec.data import tables
 from tfrec.data.arrays import places
-from tfrec.data.columns import Columns, get_column, refuse_cells
-from tfrec.data.events import parse_columns
+from tfrec.data.columns import Columns, as_frame, get_column, plain_name
 from tfrec.data.features import Feature
-from tfrec.data.graph import PARTS
-from tfrec.data.ids import Vocabulary, clean_ids, match_id_types
+from tfrec.data.ids import match_id_types
+from tfrec.data.log import Log, Report, RowsSetAside
 from tfrec.data.times import to_seconds
 
 
@@ -21,23 +22,33 @@ class Dataset:
     """Events between users and items, with what is known about both.
 
     Args:
-        interactions: One row per event, with raw ids (integers or strings).
-        user: The user column.
+        interactions: One row per event, with raw ids: a pandas, Polars or Arrow table.
+        user: The user column. A row with no user is a guest's, and counts only towards trends.
         item: The item column.
         rating: A column of ratings. A row with none counts as a plain event.
-        time: A column of datetimes, ISO 8601 strings or epoch numbers.
-        weight: A column of counts or strengths, used as damped confidence.
+        time: A column of datetimes, ISO 8601 strings, epoch numbers, numeric dates or positions.
+        weight: A column of counts or strengths, used as damped confidence. A row of weight 0 is
+            no event. A negative weight is a return, and cancels that much of earlier purchases.
         click: In an impression log, a column of 0/1, booleans, or the time of the click (empty
             for never). Likewise `like` and `dislike`.
         min_rating: The lowest rating that counts as liking; by default, the training mean.
         items: A table with the item column. It may hold items with no events.
-        item_features: `{column of items: feature}`.
+        item_features: `{column: feature}`. A column that `items` lacks is read from the events,
+            where each item's latest value wins. So are names, attributes and user features.
+        item_name: The column with each item's name, for lists, reasons and plots.
+        item_attributes: The columns that rules may refer to. They need not be features.
         users: A table with the user column.
-        user_features: `{column of users: feature}`.
+        user_features: `{column: feature}`.
         context: `{column of interactions: feature}`, for the event itself.
         graph: Triples, in the columns `head`, `relation` and `tail`.
         links: The item column and `entity`, each item's name in the graph. Without it, an entity
             whose name is an item's id is that item.
+
+    Attributes:
+        interactions: The users' events, with their weights net of returns.
+        log: Every row as it was given.
+        shuffled: Whether this is one side of a split whose test rows don't follow their users'
+            training rows in time.
 
     Example:
         >>> data = Dataset(ratings, rating="stars", items=films,
@@ -60,32 +71,61 @@ class Dataset:
         min_rating: float | None = None,
         items: pd.DataFrame | None = None,
         item_features: Mapping[str, Feature] | None = None,
+        item_name: str | None = None,
+        item_attributes: Iterable[str] | None = None,
         users: pd.DataFrame | None = None,
         user_features: Mapping[str, Feature] | None = None,
         context: Mapping[str, Feature] | None = None,
         graph: pd.DataFrame | None = None,
         links: pd.DataFrame | None = None,
     ) -> None:
-        self.columns = Columns(user, item, rating, time, weight, click, like, dislike)
-        for name in self.columns.by_role().values():
-            get_column(interactions, name, "events")
+        frame, items, users = as_frame(interactions), as_frame(items), as_frame(users)
+        columns = Columns(
+            *map(plain_name, (user, item, rating, time, weight, click, like, dislike))
+        )
+        tables.refuse_list_columns(user=user, item=item, item_name=item_name)
         if min_rating is not None and rating is None:
             raise ValueError("min_rating needs a rating column.")
         self.min_rating = min_rating
-        self.item_features = _checked_features(item_features, items, "items table")
-        self.user_features = _checked_features(user_features, users, "users table")
-        self.context = _checked_features(context, interactions, "events")
-        interactions, self.items = _checked_table(interactions, items, item, self.item_features)
-        interactions, self.users = _checked_table(interactions, users, user, self.user_features)
-        self.graph, self.links = _checked_graph(graph, links, item)
+        self.item_features = tables.checked_features(item_features)
+        self.user_features = tables.checked_features(user_features)
+        self.context = tables.checked_features(context)
+        self.item_name = plain_name(item_name)
+        if isinstance(item_attributes, str):
+            item_attributes = [item_attributes]
+        self.item_attributes = (
+            [] if item_attributes is None else [*map(plain_name, item_attributes)]
+        )
+        for name in (*columns.by_role().values(), *self.context):
+            get_column(frame, name, "events")
 
-        # Copies, so that the caller's later edits don't reach the data.
-        self.interactions = interactions.copy(deep=False)
-        self.parsed = parse_columns(interactions, self.columns)
+        named = [] if item_name is None else [self.item_name]
+        of_items = [*self.item_features, *named, *self.item_attributes]
+        self.logged_item_columns = tables.logged_columns(of_items, items, frame, "items")
+        self.logged_user_columns = tables.logged_columns(self.user_features, users, frame, "users")
+        log = Log.of(frame, columns)
+        log, self.items = _with_table(log, items, columns.item, of_items)
+        log, self.users = _with_table(log, users, columns.user, list(self.user_features))
+        self.graph, self.links = tables.checked_graph(as_frame(graph), as_frame(links), item)
+
+        self.columns = log.columns
+        self.shuffled = False
         self._source: tuple[Dataset, np.ndarray] | None = None
+        self._set_log(log)
+        if len(self) < len(log):
+            warnings.warn(f"{self.report}.", RowsSetAside, stacklevel=2)
         if rating is not None and (unrated := np.isnan(self.parsed["rating"]).sum()):
             message = f"{unrated:,} rows have no {rating!r}. They count as events without a rating."
             warnings.warn(message, stacklevel=2)
+
+    def _set_log(self, log: Log) -> None:
+        self.log, self._events = log, log.events()
+        self.interactions, self.parsed = self._events.frame, self._events.parsed
+
+    @property
+    def report(self) -> Report:
+        """How many rows are events, guests' rows, returns, returned purchases, or of weight 0."""
+        return self.log.report()
 
     def __len__(self) -> int:
         return len(self.interactions)
@@ -95,12 +135,16 @@ class Dataset:
             self.interactions[c].nunique() for c in (self.columns.user, self.columns.item)
         )
         lines = [f"Dataset: {len(self):,} events between {users:,} users and {items:,} items"]
+        if len(self) < len(self.log):
+            lines.append(f"from {self.report}")
         lines.append(", ".join(f"{role}={name!r}" for role, name in self.columns.by_role().items()))
         groups = {"item": self.item_features, "user": self.user_features, "context": self.context}
         for group, features in groups.items():
             if features:
                 kinds = (f"{name} ({type(kind).__name__})" for name, kind in features.items())
                 lines.append(f"{group} features: {', '.join(kinds)}")
+        if self.item_attributes:
+            lines.append(f"item attributes: {', '.join(map(str, self.item_attributes))}")
         if self.graph is not None:
             lines.append(f"graph: {len(self.graph):,} triples")
         return "\n  ".join(lines)
@@ -114,14 +158,25 @@ class Dataset:
         return [*whole.earlier, whole._take(rows)]
 
     def split(self, test_mask: Any) -> tuple["Dataset", "Dataset"]:
-        """Splits into (train, test) by one boolean for each row, True for test."""
-        mask = np.asarray(test_mask)
-        if mask.dtype != bool or mask.shape != (len(self),):
+        """Splits into (train, test) by booleans that are True for test.
+
+        There is one for each row that was given, or one for each row of `interactions`.
+        """
+        mask, log = np.asarray(test_mask), self.log
+        if mask.dtype != bool or mask.shape not in ((len(self),), (len(log),)):
             raise ValueError(
-                f"test_mask must hold one boolean for each of the {len(self):,} rows. "
+                f"test_mask must hold one boolean for each of the {len(log):,} rows. "
                 f"Received: dtype {mask.dtype}, shape {mask.shape}"
             )
+        held_out = mask if len(mask) == len(self) else mask[log.is_event]
+        shuffled = self._events.is_interleaved(held_out)
+        if len(mask) < len(log):
+            training_times = log.times[log.is_event][~held_out]
+            mask = log.spread_mask(
+                mask, np.inf if shuffled else training_times.max(initial=-np.inf)
+            )
         train, test = self._take(~mask), self._take(mask)
+        train.shuffled = test.shuffled = self.shuffled or shuffled
         test._source = (self, ~mask)
         return train, test
 
@@ -141,11 +196,24 @@ class Dataset:
             raise ValueError("split_by_time needs a time column.")
         if at is not None and test_size is not None:
             raise ValueError("Give test_size or at, not both.")
-        times = self.parsed["time"]
-        if at is not None:
-            return self.split(times >= to_seconds(pd.Series([at], name="at"))[0])
-        n_test = max(1, round(_checked_share(0.2 if test_size is None else test_size) * len(self)))
-        return self.split(times >= np.partition(times, -n_test)[-n_test])
+        times, given = self.parsed["time"], self.interactions[self.columns.time]
+        if not len(times):
+            raise ValueError("There are no events to split.")
+        if at is None:
+            n_test = max(
+                1, round(_checked_share(0.2 if test_size is None else test_size) * len(self))
+            )
+            cut = np.partition(times, -n_test)[-n_test]
+        else:
+            cut = to_seconds(pd.Series([at], name="at"), self.columns.dated)[0]
+        train, test = self.split(self.log.times >= cut)
+        if not len(train) or not len(test):
+            cause = "so many events share the earliest time" if at is None else f"at={at!r}"
+            raise ValueError(
+                f"With {cause}, there would be no {'test' if len(train) else 'training'} events. "
+                f"The times run from {given.iloc[times.argmin()]} to {given.iloc[times.argmax()]}."
+            )
+        return train, test
 
     def split_per_user(self, keep: int = 10, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """Keeps `keep` random rows of each user for training, and holds out the rest."""
@@ -168,8 +236,7 @@ class Dataset:
 
     def _take(self, mask: np.ndarray) -> "Dataset":
         part = copy.copy(self)
-        part.interactions = self.interactions[mask]
-        part.parsed = {role: values[mask] for role, values in self.parsed.items()}
+        part._set_log(self.log.take(mask))
         return part
 
 
@@ -179,52 +246,14 @@ def _checked_share(share: float) -> float:
     return share
 
 
-def _checked_features(
-    features: Mapping[str, Feature] | None, frame: pd.DataFrame | None, table: str
-) -> dict[str, Feature]:
-    if features is not None and not isinstance(features, Mapping):
-        raise TypeError(f"Features must be a dict of column: feature. Received: {features!r}")
-    for name, feature in (features or {}).items():
-        if not isinstance(feature, Feature):
-            raise TypeError(
-                f"The feature {name!r} must be Category(), Number(), Text() or Vector(). "
-                f"Received: {feature!r}"
-            )
-        if frame is None:
-            raise ValueError(f"The feature {name!r} needs the {table}, which was not given.")
-        get_column(frame, name, table)
-    return dict(features or {})
-
-
-def _checked_table(
-    events: pd.DataFrame, table: pd.DataFrame | None, name: str, features: Mapping[str, Feature]
-) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    """Checks the ids of one side. Repeated rows of the table are one if they agree."""
-    clean_ids(events[name])
+def _with_table(
+    log: Log, table: pd.DataFrame | None, key: str, names: list[str]
+) -> tuple[Log, pd.DataFrame | None]:
+    """The log and the items or users table, with ids of one type and one row for each id."""
     if table is None:
-        return events, None
-    get_column(table, name, f"table of {name!r}")
-    events, table = match_id_types(events, table, name)
-    vocabulary = Vocabulary(name, clean_ids(table[name]).unique())
-    known = vocabulary.encode(events[name])
-    if features and len(events) and len(table) and not known.any():
-        warnings.warn(
-            f"No {name!r} of the events is in its table, so none has features.", stacklevel=3
-        )
-    repeated = table[name].duplicated(keep=False).to_numpy()
-    if repeated.any():
-        rows = table[repeated][[name, *features]].map(lambda cell: repr(np.asarray(cell).tolist()))
-        conflict = np.zeros(len(table), bool)
-        conflict[repeated] = (rows.iloc[:, 0].duplicated() & ~rows.duplicated()).to_numpy()
-        refuse_cells(table[name], conflict, "repeats an id with other features")
-    return events, table[~table[name].duplicated().to_numpy()]
-
-
-def _checked_graph(
-    graph: pd.DataFrame | None, links: pd.DataFrame | None, item: str
-) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
-    for frame, table, names in ((graph, "graph", PARTS), (links, "links", (item, "entity"))):
-        if frame is not None:
-            for name in names:
-                clean_ids(get_column(frame, name, table))
-    return (None if graph is None else graph.copy(), None if links is None else links.copy())
+        return log, None
+    table = tables.unique_rows(table, key, names)
+    frame, table = match_id_types(log.frame, table, key)
+    ids = frame[key][~log.guest] if log.guest.any() else frame[key]
+    tables.check_overlap(ids, table[key], any(name in table.columns for name in names))
+    return replace(log, frame=frame), table

@@ -1,6 +1,6 @@
 """Everything that a model holds of its data, by index."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from tfrec.data.columns import Columns, get_column
+from tfrec.data import growing
+from tfrec.data.columns import Columns, as_frame, get_column
 from tfrec.data.dataset import Dataset
 from tfrec.data.entities import Entities
 from tfrec.data.events import Events, is_positive, parse_columns
 from tfrec.data.fields import Fields
+from tfrec.data.forgetting import Forgotten
 from tfrec.data.graph import Graph
+from tfrec.data.ids import Vocabulary, id_column
 from tfrec.data.schema import Schema, TableSchema
 
 
@@ -36,8 +39,7 @@ class Scale:
         ratings = ratings[~np.isnan(ratings)].astype(np.float64)
         if not len(ratings):
             raise ValueError(f"Column {data.columns.rating!r} has no ratings.")
-        weights = data.parsed.get("weight", np.ones(1))
-        typical = np.median(weights[weights > 0]) if weights.any() else 1.0
+        typical = np.median(data.parsed.get("weight", 1.0))
         # Ratings are held as float32, and one that equals the threshold must reach it.
         threshold = np.float32(ratings.mean() if data.min_rating is None else data.min_rating)
         return cls(
@@ -47,7 +49,15 @@ class Scale:
 
 @dataclass(frozen=True, eq=False)
 class EncodedData:
-    """A `Dataset` after raw ids have become indices and features have been fitted."""
+    """A `Dataset` after raw ids have become indices and features have been fitted.
+
+    Attributes:
+        events: Known users' events, with their weights net of returns, which are all positive.
+        guests: The rows with no user, as events of user 0.
+        ledger: Returns and the purchases that they reduced: see `returns.apply_returns`.
+        forgotten: What keeps forgotten events out.
+        shuffled: See `Dataset.shuffled`.
+    """
 
     columns: Columns
     scale: Scale
@@ -56,12 +66,18 @@ class EncodedData:
     context: Fields
     graph: Graph
     events: Events
+    guests: Events = field(default_factory=Events.empty)
+    ledger: Events = field(default_factory=Events.empty)
+    forgotten: Forgotten = field(default_factory=Forgotten)
+    shuffled: bool = False
+
+    def __post_init__(self) -> None:
+        if not len(self.guests):  # even so, they have the events' columns
+            object.__setattr__(self, "guests", self.events.take(np.zeros(0, int)))
 
     @classmethod
     def of(cls, data: Dataset) -> "EncodedData":
-        if not len(data):
-            raise ValueError("The data has no rows to train on.")
-        none = np.zeros(0, np.int32)
+        _require_events(data)
         empty = cls(
             data.columns,
             Scale.of(data),
@@ -69,7 +85,7 @@ class EncodedData:
             Entities.empty(data.columns.item, data.item_features),
             Fields.unfitted(data.context),
             Graph.empty(),
-            Events(none, none, {}, sparse.csr_array((0, 1), dtype=np.float32), none > 0),
+            Events.empty(),
         )
         return empty.extend(data)
 
@@ -110,35 +126,52 @@ class EncodedData:
         """Events with no effect on what is held. A DataFrame needs only the id columns."""
         if isinstance(data, Dataset):
             frame, names, parsed = data.interactions, data.columns, data.parsed
+            if names.dated != self.columns.dated:
+                parsed = parse_columns(frame, replace(names, dated=self.columns.dated))
         else:
-            frame, names, parsed = data, self.columns, None
+            frame, names, parsed = as_frame(data), self.columns, None
         users = self.users.vocabulary.encode(get_column(frame, names.user, "events"))
         items = self.items.vocabulary.encode(get_column(frame, names.item, "events"))
         parsed = parse_columns(frame, names) if parsed is None else parsed
         return Events(users, items, parsed, self.context.encode(frame), np.zeros(len(frame), bool))
 
-    def extend(self, more: Dataset) -> "EncodedData":
-        """Adds events, users, items and triples. Known ids and values keep their indices."""
-        self.check_columns(more)
-        for given, known in (
-            (more.item_features, self.items.fields),
-            (more.user_features, self.users.fields),
-            (more.context, self.context),
-        ):
-            for name, feature in given.items():
-                if known.features.get(name) != feature:
-                    raise ValueError(
-                        f"The feature {name!r} is {feature} in the new data, but the model was "
-                        f"built with {known.features}. Build a new model to change features."
-                    )
-        items = self.items.grow(more.interactions, more.items)
-        if more.links is not None:
-            items = items.grow(more.links, None)
-        users = self.users.grow(more.interactions, more.users)
-        context = self.context.grow(more.interactions, "events")[0] if len(more) else self.context
-        graph = self.graph.grow(more.graph, more.links, items.vocabulary)
-        grown = replace(self, users=users, items=items, context=context, graph=graph)
-        return grown.with_events(self.events.merge(grown.encode(more))[0])
+    def extend(
+        self, more: Dataset | pd.DataFrame | None = None, items: Any = None, retire: Any = None
+    ) -> "EncodedData":
+        """Adds events, users, items and triples. Known ids and values keep their indices.
+
+        Args:
+            more: A `Dataset`, or raw rows under this data's column names.
+            items: A table of items. A row for a known item replaces the features, the name and
+                the attributes that it has columns for.
+            retire: Items that are never to be listed again.
+        """
+        if more is None and items is None and retire is None:
+            raise ValueError(
+                "There is nothing to add: give more events, items, or items to retire."
+            )
+        data = self
+        if more is not None:
+            data = growing.with_dataset(
+                data, more if isinstance(more, Dataset) else self.as_dataset(more)
+            )
+        if items is not None:
+            data = growing.with_items(data, as_frame(items))
+        return data if retire is None else replace(data, items=data.items.retiring(retire))
+
+    def including(self, given: Dataset) -> tuple["EncodedData", np.ndarray]:
+        """The data with these events of known users and items, and a mask of them among all."""
+        self.check_columns(given)
+        _require_events(given)
+        data, chosen = growing.with_rows(self, growing.admitted(self, given.log)[0])
+        return replace(data, shuffled=self.shuffled or given.shuffled), chosen
+
+    def restricted_to(self, given: Dataset) -> "EncodedData":
+        """The data with no events but these, and with their statistics."""
+        _require_events(given)
+        none = Events.empty()
+        empty = replace(self, events=none, guests=none, ledger=none, shuffled=False)
+        return replace(empty.including(given)[0], scale=Scale.of(given))
 
     def with_test(self, test: Dataset, others: bool = True) -> tuple["EncodedData", np.ndarray]:
         """A view that also holds a test split and the events before it, and the split's rows in it.
@@ -161,17 +194,41 @@ class EncodedData:
     def with_events(self, events: Events) -> "EncodedData":
         return replace(self, events=events)
 
+    def known_users(self, ids: Any) -> tuple[np.ndarray, int]:
+        """The indices of those of these users that are known, and how many were asked for."""
+        asked = Vocabulary.of(id_column(ids, self.columns.user)).ids
+        indices = np.unique(self.users.vocabulary.encode(asked))
+        return indices[indices > 0], len(asked)
+
     def without_users(self, ids: Any) -> tuple["EncodedData", np.ndarray]:
         """The data without these users, and a mask of the user indices that remain."""
         kept = np.ones(len(self.users), bool)
-        kept[self.users.vocabulary.encode(ids)] = False
-        kept[0] = True
-        events = self.events.take(kept[self.events.user])
+        kept[self.known_users(ids)[0]] = False
+        if kept.all():
+            return self, kept
+        new_index = np.cumsum(kept, dtype=np.int32) - 1
+        events, ledger = (
+            replace(rows, user=new_index[rows.user]).take(kept[rows.user])
+            for rows in (self.events, self.ledger)
+        )
         if not len(events):
             raise ValueError("Forgetting these users would leave the model with no events.")
-        events = replace(events, user=(np.cumsum(kept, dtype=np.int32) - 1)[events.user])
-        context = self.context.without_labels(self.events.context, kept[self.events.user])
-        return replace(self, users=self.users.keep(kept), context=context, events=events), kept
+        theirs = self.events.take(~kept[self.events.user])
+        if len(self.ledger):
+            theirs = theirs.append(self.ledger.take(~kept[self.ledger.user]))
+        others = events.append(self.guests)
+        others = others.append(ledger) if len(ledger) else others
+        data = replace(
+            self,
+            users=self.users.keep(kept),
+            context=self.context.forgetting(others.context, theirs.context),
+            events=events,
+            ledger=ledger,
+            forgotten=self.forgotten.adding(
+                self.users.vocabulary.decode(theirs.user), theirs, kept
+            ),
+        )
+        return data, kept
 
     def check_columns(self, data: Dataset) -> None:
         if data.columns != self.columns:
@@ -184,3 +241,8 @@ class EncodedData:
         """A `Dataset` of further events and tables, under the names that this data uses."""
         names: dict[str, Any] = self.columns.by_role()
         return Dataset(events, **names, **tables)
+
+
+def _require_events(data: Dataset) -> None:
+    if not len(data):
+        raise ValueError(f"The data has no rows to train on ({data.report}).")

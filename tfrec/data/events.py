@@ -11,9 +11,10 @@ import pandas as pd
 from scipy import sparse
 
 from tfrec.data.arrays import pair_keys, sort_order
-from tfrec.data.columns import FEEDBACK, Columns, get_column, refuse_cells, to_numbers
+from tfrec.data.columns import FEEDBACK, LATE, Columns, get_column, refuse_cells, to_numbers
 from tfrec.data.feedback import feedback_times
 from tfrec.data.fields import resized
+from tfrec.data.matching import find_latest_before, find_twins
 from tfrec.data.times import to_seconds
 
 # What an event says about its item, and the default where the data has no such column.
@@ -42,7 +43,7 @@ def parse_columns(frame: pd.DataFrame, columns: Columns) -> dict[str, np.ndarray
     }
     parsed = {}
     if "time" in given:
-        parsed["time"] = to_seconds(given["time"])
+        parsed["time"] = to_seconds(given["time"], columns.dated)
         refuse_cells(given["time"], np.isnan(parsed["time"]), "has a missing time")
     for role in ("rating", "weight"):
         if role in given:
@@ -50,10 +51,12 @@ def parse_columns(frame: pd.DataFrame, columns: Columns) -> dict[str, np.ndarray
             refuse_cells(given[role], np.abs(numbers) > 1e18, "has a number that is too large")
             parsed[role] = numbers.astype(np.float32)
     if "weight" in given:
-        refuse_cells(given["weight"], ~(parsed["weight"] >= 0), "must hold numbers of 0 or more")
+        refuse_cells(given["weight"], np.isnan(parsed["weight"]), "has a missing weight")
     for role in FEEDBACK:
         if role in given:
-            parsed[role] = feedback_times(given[role], parsed.get("time"))
+            parsed[role] = feedback_times(given[role], parsed.get("time"), columns.dated)
+    if LATE in frame.columns and "time" in parsed and not parsed.keys().isdisjoint(FEEDBACK):
+        parsed[LATE] = ~np.isnan(feedback_times(frame[LATE], None, False))
     return parsed
 
 
@@ -87,6 +90,11 @@ class Events:
     columns: dict[str, np.ndarray]
     context: sparse.csr_array
     trained: np.ndarray
+
+    @classmethod
+    def empty(cls) -> "Events":
+        none = np.zeros(0, np.int32)
+        return cls(none, none, {}, sparse.csr_array((0, 1), dtype=np.float32), none > 0)
 
     def __len__(self) -> int:
         return len(self.user)
@@ -134,45 +142,73 @@ class Events:
         weight = totals[by_time].astype(np.float32)
         return replace(latest, columns=latest.columns | {"weight": weight})
 
-    def merge(self, more: "Events") -> tuple["Events", np.ndarray]:
-        """These events and more, and where each row of `more` ended up.
-
-        An event that is already here is replaced, so it counts once and late feedback is kept.
-        """
+    def append(self, more: "Events") -> "Events":
         if not len(self):
-            return more, np.arange(len(more))
-        known, given = self._hashes(), more._hashes()
-        candidates = np.flatnonzero(pd.Index(known).isin(given))
-        twin = _numbered(known[candidates]).get_indexer(_numbered(given))
-        held = twin >= 0
-        position = len(self) + np.cumsum(~held) - 1
-        position[held] = candidates[twin[held]]
-        source = np.arange(len(self) + (~held).sum())
-        source[position] = len(self) + np.arange(len(more))
-
-        trained = held.copy()
-        trained[held] = self.trained[position[held]]
-        for role, values in more.columns.items():
-            old, new = self.columns[role][position[held]], values[held]
-            trained[held] &= (old == new) | (np.isnan(old) & np.isnan(new))
-        context = resized(self.context, len(self), more.context.shape[1])
-        both = Events(
+            return more
+        width = max(self.context.shape[1], more.context.shape[1])
+        return Events(
             np.concatenate([self.user, more.user]),
             np.concatenate([self.item, more.item]),
             {role: np.concatenate([x, more.columns[role]]) for role, x in self.columns.items()},
-            sparse.vstack([context, more.context], format="csr"),
-            np.concatenate([self.trained, trained]),
+            sparse.vstack([resized(x.context, len(x), width) for x in (self, more)], format="csr"),
+            np.concatenate([self.trained, more.trained]),
         )
+
+    def twins(self, more: "Events") -> np.ndarray:
+        """For each row of `more`, the row here that is the same event, or -1."""
+        return find_twins(self._table(), more._table())
+
+    def merge(self, more: "Events") -> tuple["Events", np.ndarray]:
+        """These events, in their places, and more, and where each row of `more` ended up.
+
+        An event that is already here counts once: it takes the new values, and keeps its feedback.
+        Feedback whose impression was in an earlier file joins that impression.
+        """
+        if LATE not in more.columns:
+            return self._merge_twins(more)
+        columns = dict(more.columns)
+        late, more = columns.pop(LATE), replace(more, columns=columns)
+        position = np.zeros(len(more), np.int64)
+        events, position[~late] = self._merge_twins(more.take(~late))
+        events, position[late] = events._join_feedback(more.take(late))
+        return events, position
+
+    def _merge_twins(self, more: "Events") -> tuple["Events", np.ndarray]:
+        twins = self.twins(more)
+        held = twins >= 0
+        position = np.where(held, twins, len(self) + np.cumsum(~held) - 1)
+        if not held.any():
+            return self.append(more), position
+        both = self.append(more)  # a copy, in which the rows that were sent again are edited
+        old, new = twins[held], len(self) + np.flatnonzero(held)
+        both.trained[new] = both.trained[old]
+        for role, values in both.columns.items():
+            if role == "time":
+                values[new] = values[old]
+            elif role in FEEDBACK:
+                # A file in a coarser unit may put the feedback just before the held time.
+                shown = both.columns["time"][old] if "time" in both.columns else 0
+                given = np.maximum(values[new], shown)
+                values[new] = np.where(np.isnan(values[old]), given, values[old])
+            both.trained[new] &= _equal(values[old], values[new])
+        source = np.arange(len(self) + (~held).sum())
+        source[position] = len(self) + np.arange(len(more))
         return both.take(source), position
 
-    def _hashes(self) -> np.ndarray:
-        # Without times, only its values tell a new event from one that is sent again.
-        roles = ["time"] if "time" in self.columns else sorted(self.columns)
-        keys = {"pair": pair_keys(self.user, self.item)} | {r: self.columns[r] for r in roles}
-        return pd.util.hash_pandas_object(pd.DataFrame(keys), index=False).to_numpy()
+    def _join_feedback(self, late: "Events") -> tuple["Events", np.ndarray]:
+        impressions = find_latest_before(self._table(), late._table())
+        found = impressions >= 0
+        columns, trained = dict(self.columns), self.trained.copy()
+        for role in columns.keys() & FEEDBACK:
+            columns[role] = columns[role].copy()
+            np.fmin.at(columns[role], impressions[found], late.columns[role][found])
+            trained &= _equal(columns[role], self.columns[role])
+        events = replace(self, columns=columns, trained=trained).append(late.take(~found))
+        return events, np.where(found, impressions, len(self) + np.cumsum(~found) - 1)
+
+    def _table(self) -> dict[str, np.ndarray]:
+        return {"pair": pair_keys(self.user, self.item)} | self.columns
 
 
-def _numbered(hashes: np.ndarray) -> pd.Index:
-    """Hashes in which each repeat differs, so that the n-th of equal events matches the n-th."""
-    repeats = pd.Series(hashes).groupby(hashes, sort=False).cumcount()
-    return pd.Index(hashes + repeats.to_numpy(np.uint64))
+def _equal(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return (one == other) | (np.isnan(one) & np.isnan(other))

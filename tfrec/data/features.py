@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import chain
 from typing import Any
 
@@ -12,7 +13,8 @@ import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 
-from tfrec.data.columns import refuse_cells, to_numbers
+from tfrec.data.columns import holds_dates, refuse_cells, to_numbers
+from tfrec.data.ids import one_spelling, positions_in
 from tfrec.data.limits import MAX_CELL_VALUES, MAX_TEXT_LENGTH, check_limit
 from tfrec.data.text import tokenize
 from tfrec.data.times import to_seconds
@@ -20,10 +22,14 @@ from tfrec.data.times import to_seconds
 
 @dataclass(frozen=True)
 class Fitted:
-    """What a feature learned from training data: its values, and one statistic for each."""
+    """What a feature learned from training data: its values, and one statistic for each.
+
+    `spread` is the typical distance of a `Vector`'s rows from their centre, where that is known.
+    """
 
     values: pd.Index
     statistics: np.ndarray
+    spread: float | None = None
 
     @classmethod
     def empty(cls) -> "Fitted":
@@ -65,12 +71,14 @@ class _Bag(Feature):
             codes = np.arange(len(cells))
             distinct = pd.Index(cells, tupleize_cols=False)
         bags = [self._count(cell, cells.name) for cell in distinct]
-        columns, values = pd.factorize(pd.Index(list(chain(*bags)), dtype="str"), sort=True)
+        labels = one_spelling(pd.Index(list(chain(*bags)), dtype="str"))
+        columns, values = pd.factorize(labels, sort=True)
         counts = np.fromiter(chain(*(bag.values() for bag in bags)), np.float32)
         if not (np.isfinite(counts) & (counts >= 0)).all():
             raise ValueError(f"Column {cells.name!r} has a count that is negative or not finite.")
         offsets = np.cumsum([0, *map(len, bags)])
         matrix = sparse.csr_array((counts, columns, offsets), shape=(len(bags), len(values)))
+        matrix.sum_duplicates()
         matrix.eliminate_zeros()
         return _Counts(values, matrix[codes])
 
@@ -82,13 +90,13 @@ class _Bag(Feature):
         check_limit(len(values), MAX_CELL_VALUES, f"The size of a cell in column {name!r}")
         bag: dict[str, float] = {}
         for value in values:
-            if label := _label(value):
-                bag[label] = bag.get(label, 0) + (cell[value] if isinstance(cell, Mapping) else 1)
+            if text := label(value):
+                bag[text] = bag.get(text, 0) + (cell[value] if isinstance(cell, Mapping) else 1)
         return bag
 
     def encode(self, parsed: _Counts, fitted: Fitted) -> sparse.csr_array:
         entries = parsed.matrix.tocoo()
-        columns = fitted.values.get_indexer(parsed.values)[entries.col]
+        columns = positions_in(fitted.values, parsed.values)[entries.col]
         rows, counts, columns = (x[columns >= 0] for x in (entries.row, entries.data, columns))
         damped = np.where(counts > 1, 1 + np.log(counts), counts)
         weights = damped * fitted.statistics[columns]
@@ -97,19 +105,19 @@ class _Bag(Feature):
         return sparse.csr_array((weights.astype(np.float32), (rows, columns)), shape=shape)
 
 
-def _label(value: Any) -> str:
+def label(value: Any) -> str:
     """A value as text, so that 3, 3.0 and "3" are one category. Empty for a missing value."""
     if isinstance(value, str):
         return value.strip()
     if value is None or pd.isna(value) is True:
         return ""
-    whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    whole = isinstance(value, float | np.floating | Decimal) and float(value).is_integer()
     return str(int(value) if whole else value)
 
 
 def cell_text(cell: Any, sep: str | None) -> str:
     """A `Category` cell as one string."""
-    values = [_label(value) for value in (cell if pd.api.types.is_list_like(cell) else [cell])]
+    values = [label(value) for value in (cell if pd.api.types.is_list_like(cell) else [cell])]
     if len(values) > 1 and not sep:
         raise ValueError(f"To send several values, such as {cell!r}, the feature needs a sep.")
     return (sep or "").join(values)
@@ -126,7 +134,7 @@ class Category(_Bag):
         return [value for part in parts if (value := part.strip())]
 
     def fit(self, parsed: _Counts, known: Fitted) -> Fitted:
-        values = known.values.append(parsed.values[~parsed.values.isin(known.values)])
+        values = known.values.append(parsed.values[positions_in(known.values, parsed.values) < 0])
         return Fitted(values, np.ones(len(values)))
 
 
@@ -147,7 +155,7 @@ class Text(_Bag):
         if not len(parsed.values):
             return known
         idf = TfidfTransformer().fit(parsed.matrix).idf_
-        new = np.flatnonzero(~parsed.values.isin(known.values))
+        new = np.flatnonzero(positions_in(known.values, parsed.values) < 0)
         room = max(0, self.max_words - len(known.values))
         new = np.sort(new[np.argsort(idf[new], kind="stable")[:room]])
         # A word that only a later batch of items has is as rare as any.
@@ -164,7 +172,7 @@ class Number(Feature):
     """
 
     def parse(self, cells: pd.Series) -> np.ndarray:
-        return to_seconds(cells) if cells.dtype.kind == "M" else to_numbers(cells)
+        return to_seconds(cells) if holds_dates(cells) else to_numbers(cells)
 
     def fit(self, parsed: np.ndarray, known: Fitted) -> Fitted:
         if len(known.values) or np.isnan(parsed).all():
@@ -202,7 +210,8 @@ class Vector(Feature):
         if len(known.values) or not parsed.size:
             return known
         values = pd.Index(np.arange(parsed.shape[1])).astype("str")
-        return Fitted(values, np.nanmean(parsed.astype(np.float64), axis=0))
+        centre = np.nanmean(parsed.astype(np.float64), axis=0)
+        return Fitted(values, centre, float(np.nanmedian(np.linalg.norm(parsed - centre, axis=1))))
 
     def encode(self, parsed: np.ndarray, fitted: Fitted) -> sparse.csr_array:
         width = len(fitted.values)

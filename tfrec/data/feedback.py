@@ -5,8 +5,9 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from tfrec.data.columns import blank_cells, get_column, refuse_cells
-from tfrec.data.times import to_seconds
+from tfrec.data.columns import LATE, as_frame, blank_cells, get_column, refuse_cells
+from tfrec.data.ids import missing_ids, tidy_ids
+from tfrec.data.times import is_dated, to_seconds
 
 _YES = ("1", "1.0", "true", "True", "TRUE")
 _NO = ("0", "0.0", "false", "False", "FALSE")
@@ -18,9 +19,9 @@ def _is_flag(column: pd.Series, number: int, words: tuple[str, ...]) -> np.ndarr
     return (column == number).to_numpy(bool, na_value=False)
 
 
-def feedback_times(column: pd.Series, shown: np.ndarray | None) -> np.ndarray:
+def feedback_times(column: pd.Series, shown: np.ndarray | None, dated: bool | None) -> np.ndarray:
     """When the feedback came, or NaN for never. A flag counts from the time it was `shown`."""
-    if column.dtype.kind in "Ob":
+    if column.dtype.kind in "OUb":
         column = column.astype(object)
     yes = _is_flag(column, 1, _YES)
     never = blank_cells(column) | _is_flag(column, 0, _NO)
@@ -32,7 +33,7 @@ def feedback_times(column: pd.Series, shown: np.ndarray | None) -> np.ndarray:
         refuse_cells(column, others, "must hold 0/1 or booleans where there is no time column")
     assert shown is not None
     try:
-        times = to_seconds(column.mask(never | yes))
+        times = to_seconds(column.mask(never | yes), dated)
     except ValueError as error:
         raise ValueError(f"{error} Feedback {problem}.") from None
     refuse_cells(column, times < shown, problem)
@@ -57,7 +58,9 @@ def from_long_log(
     """Turns a log with a row per event into one with a row per impression.
 
     Feedback joins the latest impression of the same user and item that is not after it. Feedback
-    with no such impression becomes one. Where feedback repeats, its first time counts.
+    with no such impression becomes one, marked in a column `impression_missing`: `extend` joins it
+    to the impression if the model has that from an earlier log. Where feedback repeats, its first
+    time counts.
 
     Args:
         log: The events. Further columns, such as context, are taken from the impression's row.
@@ -72,14 +75,16 @@ def from_long_log(
         The impressions, with the columns `click`, `like` and `dislike` holding the time of that
         feedback, or nothing.
     """
+    log = as_frame(log)
     kinds = {"click": click, "like": like, "dislike": dislike}
     types = get_column(log, kind, "log")
     times = get_column(log, time, "log")
     expected = [impression, *kinds.values()]
     refuse_cells(types, ~types.isin(expected).to_numpy(), f"must hold one of {expected}")
-    seconds = to_seconds(times)
+    seconds = to_seconds(times, is_dated(times))
     refuse_cells(times, np.isnan(seconds), "has a missing time")
-    users, items = (pd.factorize(get_column(log, name, "log"))[0] for name in (user, item))
+    ids = (get_column(log, name, "log") for name in (user, item))
+    users, items = (pd.factorize(tidy_ids(column, missing_ids(column)))[0] for column in ids)
     shown = (types == impression).to_numpy(bool)
 
     order = np.lexsort((~shown, seconds, items, users))
@@ -91,4 +96,6 @@ def from_long_log(
         chosen = (types == value).to_numpy(bool)[order]
         owners, first = np.unique(owner[chosen], return_index=True)
         impressions[name] = times.iloc[order[chosen][first]].convert_dtypes().set_axis(owners)
+    if not shown[order[opens]].all():
+        impressions[LATE] = ~shown[order[opens]]
     return impressions.iloc[np.argsort(order[opens])].reset_index(drop=True)

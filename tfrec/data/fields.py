@@ -9,7 +9,8 @@ import pandas as pd
 from scipy import sparse
 
 from tfrec.data.columns import get_column
-from tfrec.data.features import Category, Feature, Fitted, Text
+from tfrec.data.features import Category, Feature, Fitted
+from tfrec.data.scrubbing import scrub
 
 SKETCH_SIZE = 32
 
@@ -70,10 +71,18 @@ class Fields:
             labels[field.columns] = field.fitted.values
         return labels
 
-    def grow(self, frame: pd.DataFrame, table: str) -> tuple["Fields", sparse.csr_array]:
-        """Fields that also know the frame's values, and the frame encoded by them."""
+    def grow(
+        self, frame: pd.DataFrame, table: str, only: list[str] | None = None
+    ) -> tuple["Fields", sparse.csr_array]:
+        """Fields that also know the frame's values, and the frame encoded by them.
+
+        The frame must have a column for each field, or for each that `only` names.
+        """
         grown, blocks, width = [], [], self.width
         for field in self:
+            if only is not None and field.name not in only:
+                grown.append(field)
+                continue
             parsed = field.feature.parse(get_column(frame, field.name, table))
             fitted = field.feature.fit(parsed, field.fitted)
             added = np.arange(width, width + len(fitted.values) - len(field.columns))
@@ -92,18 +101,14 @@ class Fields:
                 blocks.append((field.columns, field.feature.encode(parsed, field.fitted)))
         return _join(blocks, (len(frame), self.width))
 
-    def without_labels(self, rows: sparse.csr_array, kept: np.ndarray) -> "Fields":
-        """Erases the categories and words that only dropped rows have: they may tell whose."""
-        columns = np.setdiff1d(*(rows[np.flatnonzero(x)].indices for x in (~kept, kept)))
+    def forgetting(self, kept: sparse.csr_array, dropped: sparse.csr_array) -> "Fields":
+        """Fields that hold no value but the kept rows'. Those rows stay encoded as they are."""
 
-        def erased(field: Field) -> Field:
-            if not isinstance(field.feature, Category | Text):
-                return field
-            blanks = "\0" + pd.Index(field.columns).astype("str")
-            values = field.fitted.values.where(~np.isin(field.columns, columns), blanks)
-            return replace(field, fitted=replace(field.fitted, values=values))
+        def scrubbed(field: Field) -> Field:
+            rows = (matrix[:, field.columns] for matrix in (kept, dropped))
+            return replace(field, fitted=scrub(field.feature, field.fitted, *rows))
 
-        return Fields(tuple(map(erased, self)))
+        return Fields(tuple(map(scrubbed, self)))
 
     def columns_of(self, names: list[str]) -> np.ndarray:
         """Marks the columns of the matrix that belong to the named fields."""

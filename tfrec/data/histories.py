@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfrec.data.arrays import group_offsets, moments, places, sort_order
+from tfrec.data.arrays import group_offsets, places, sort_order, user_time_keys
 from tfrec.data.events import Events
 
 KINDS = ("click", "unclick", "like", "dislike")
@@ -15,7 +15,7 @@ class Stream:
     """The entries of one kind, by user and then by the time at which they became known.
 
     Attributes:
-        keys: Their `moments`.
+        keys: Their `user_time_keys`.
         offsets: Where each user's entries start.
         event: The event that each came from.
         place: Its place among the entries of all kinds.
@@ -30,9 +30,9 @@ class Stream:
 
     def count_before(self, users: np.ndarray, times: np.ndarray) -> np.ndarray:
         """How many of each user's entries are strictly earlier than the time."""
-        return (np.searchsorted(self.keys, moments(users, times)) - self.offsets[users]).astype(
-            np.int32
-        )
+        return (
+            np.searchsorted(self.keys, user_time_keys(users, times)) - self.offsets[users]
+        ).astype(np.int32)
 
     def latest(self, count: int) -> np.ndarray:
         """Marks each user's last `count` entries."""
@@ -48,7 +48,7 @@ def streams(events: Events, n_users: int) -> dict[str, Stream]:
     """
     shown, never = events.columns["time"], np.full(len(events), np.nan)
     order = events.order
-    keys = moments(events.user[order], shown[order])
+    keys = user_time_keys(events.user[order], shown[order])
     following = np.append(keys, -1)[np.searchsorted(keys, keys, side="right")]
     next_shown = np.empty(len(events))
     next_shown[order] = np.where(following.real == keys.real, following.imag, np.inf)
@@ -67,7 +67,7 @@ def streams(events: Events, n_users: int) -> dict[str, Stream]:
 
     def stream(place: np.ndarray) -> Stream:
         return Stream(
-            moments(users[place], times[place]),
+            user_time_keys(users[place], times[place]),
             group_offsets(users[place], n_users),
             event[place],
             place,
@@ -83,6 +83,6 @@ def earlier_totals(groups: np.ndarray, times: np.ndarray, known_at: np.ndarray) 
     It is many times quicker on rows that come by group and time.
     """
     happened = ~np.isnan(known_at)
-    keys = np.sort(moments(groups[happened], known_at[happened]), kind="stable")
+    keys = np.sort(user_time_keys(groups[happened], known_at[happened]), kind="stable")
     starts = group_offsets(groups[happened], groups.max() + 1)
-    return (np.searchsorted(keys, moments(groups, times)) - starts[groups]).astype(np.int32)
+    return (np.searchsorted(keys, user_time_keys(groups, times)) - starts[groups]).astype(np.int32)

@@ -16,11 +16,25 @@ from tfrec.data.entities import Entities
 from tfrec.data.events import Events
 from tfrec.data.features import KINDS, Fitted
 from tfrec.data.fields import Field, Fields
+from tfrec.data.forgetting import Forgotten
 from tfrec.data.graph import Graph
 from tfrec.data.ids import Vocabulary, is_text
 
-# These classes' names and fields are the file format: changing one needs a migration.
-_RECORDS = (Columns, EncodedData, Entities, Events, Field, Fields, Fitted, Graph, Scale, Vocabulary)
+# These classes' names and fields are the file format: a new field needs a default, and any other
+# change a migration.
+_RECORDS = (
+    Columns,
+    EncodedData,
+    Entities,
+    Events,
+    Field,
+    Fields,
+    Fitted,
+    Forgotten,
+    Graph,
+    Scale,
+    Vocabulary,
+)
 _CLASSES: dict[str, Any] = {record.__name__: record for record in _RECORDS} | KINDS
 
 
@@ -55,12 +69,23 @@ def _pack(value: Any, arrays: dict[str, Any]) -> Any:
         return ["array", name]
     if isinstance(value, pd.Index):
         return ["texts", value.tolist()] if is_text(value) else ["ids", _pack(value.values, arrays)]
+    if isinstance(value, pd.DataFrame):
+        return ["table", _pack(tuple(value[name] for name in value.columns), arrays)]
+    if isinstance(value, pd.Series):
+        return ["column", [_pack(value.name, arrays), str(value.dtype), _pack_cells(value, arrays)]]
     if isinstance(value, sparse.csr_array):
         shape = tuple(map(int, value.shape))
         return ["sparse", _pack(((value.data, value.indices, value.indptr), shape), arrays)]
     if isinstance(value, tuple):
         return ["tuple", [_pack(item, arrays) for item in value]]
     return ["dict", each(value)] if isinstance(value, dict) else value
+
+
+def _pack_cells(column: pd.Series, arrays: dict[str, Any]) -> Any:
+    """Numbers and dates go in an array, and flags, text and tuples of text in the JSON."""
+    if column.dtype.kind in "fM":
+        return _pack(column.to_numpy(), arrays)
+    return ["cells", column.to_numpy(object, na_value=None).tolist()]
 
 
 def _unpack(packed: Any, arrays: Any) -> Any:
@@ -73,6 +98,15 @@ def _unpack(packed: Any, arrays: Any) -> Any:
         return pd.Index(content, dtype="str")
     if kind == "ids":
         return pd.Index(_unpack(content, arrays))
+    if kind == "table":
+        return pd.DataFrame({column.name: column for column in _unpack(content, arrays)})
+    if kind == "column":
+        name, dtype, cells = (_unpack(part, arrays) for part in content)
+        return pd.Series(cells, name=name, dtype="str" if dtype == "category" else dtype).astype(
+            dtype
+        )
+    if kind == "cells":
+        return [tuple(cell) if isinstance(cell, list) else cell for cell in content]
     if kind == "sparse":
         return sparse.csr_array(*_unpack(content, arrays))
     if kind == "tuple":

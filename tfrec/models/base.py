@@ -94,9 +94,18 @@ class Recommender(Verbs, Definition):
         given = {names[r]: x.interactions[c] for r, c in x.columns.by_role().items() if r in names}
         return x.interactions.assign(**{n: c for n, c in given.items() if n != c.name})
 
-    def extend(self, more_data: Dataset | pd.DataFrame) -> Self:
-        """A new model that also knows these events, users and items. Follow it with `fit()`."""
-        return updating.extend(self, more_data)
+    def extend(
+        self, more_data: Dataset | pd.DataFrame | None = None, items: Any = None, retire: Any = None
+    ) -> Self:
+        """A new model that also knows these events, users and items. Follow it with `fit()`.
+
+        Args:
+            more_data: A `Dataset`, or raw rows under the training column names.
+            items: A table of items. A row for a known item replaces the features, the name and
+                the attributes that it has columns for.
+            retire: Items that are never to be listed again.
+        """
+        return updating.extend(self, more_data, items, retire)
 
     def forget(self, users: Any) -> Self:
         """A new model without these users' ids, vectors and events."""

@@ -97,10 +97,13 @@ class TwoStage(Recommender):
     ) -> np.ndarray:
         return self.ranker.predict(x)
 
-    def extend(self, more_data: Dataset | pd.DataFrame) -> Self:
-        return type(self)(
-            self.retriever.extend(more_data), self.ranker.extend(more_data), self.candidates
+    def extend(
+        self, more_data: Dataset | pd.DataFrame | None = None, items: Any = None, retire: Any = None
+    ) -> Self:
+        retriever, ranker = (
+            stage.extend(more_data, items, retire) for stage in (self.retriever, self.ranker)
         )
+        return type(self)(retriever, ranker, self.candidates)
 
     def forget(self, users: Any) -> Self:
         return type(self)(self.retriever.forget(users), self.ranker.forget(users), self.candidates)

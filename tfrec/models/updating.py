@@ -1,5 +1,6 @@
 """New models from old: with more data, or with fewer users."""
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,18 +8,23 @@ import pandas as pd
 
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
+from tfrec.data.ids import id_column
 
 if TYPE_CHECKING:
     from tfrec.models.base import Recommender
 
 
-def extend(model: "Recommender", more: Dataset | pd.DataFrame) -> Any:
-    if isinstance(more, pd.DataFrame):
-        more = model.data.as_dataset(more)
-    return _rebuilt(model, model.data.extend(more), None)
+def extend(
+    model: "Recommender", more: Dataset | pd.DataFrame | None, items: Any, retire: Any
+) -> Any:
+    return _rebuilt(model, model.data.extend(more, items, retire), None)
 
 
 def forget(model: "Recommender", users: Any) -> Any:
+    users = id_column(users, model.data.columns.user)
+    found, n_asked = model.data.known_users(users)
+    if len(found) < n_asked:
+        warnings.warn(f"Found {len(found):,} of the {n_asked:,} users to forget.", stacklevel=3)
     return _rebuilt(model, *model.data.without_users(users))
 
 

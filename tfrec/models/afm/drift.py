@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfrec.data.arrays import moments, ranges, sort_order
+from tfrec.data.arrays import ranges, sort_order, user_time_keys
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
 
@@ -58,11 +58,13 @@ class Drift:
         asked = np.unique(users)
         starts, ends = (np.searchsorted(self.pairs.user, asked, side) for side in ("left", "right"))
         theirs = ranges(starts, ends - starts)
-        keys = moments(self.pairs.user[theirs], self.pairs.columns["time"][theirs])
+        keys = user_time_keys(self.pairs.user[theirs], self.pairs.columns["time"][theirs])
         running = np.pad(np.cumsum(self._values(theirs), axis=1), [(0, 0), (1, 0)])
 
         def sums(span: float) -> np.ndarray:
-            first, last = (np.searchsorted(keys, moments(users, times + x)) for x in (-span, span))
+            first, last = (
+                np.searchsorted(keys, user_time_keys(users, times + x)) for x in (-span, span)
+            )
             return running.take(last, 1) - running.take(first, 1) - own
 
         everything = sums(1e15)

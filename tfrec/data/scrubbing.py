@@ -1,0 +1,71 @@
+"""Takes forgotten users' values out of what features have learned.
+
+The rows that remain keep their encodings, and so their scores. Only what later cells are encoded
+by changes.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from tfrec.data.features import Feature, Fitted, Number, Vector
+
+ERASED = "\0"  # starts the label of a value that is gone
+MOVED = "~"  # starts the label of a knot that is nobody's value
+ON_KNOT = 1 - 1e-5  # the weight of a row whose value is the knot itself
+CENTRE_STEPS = 8  # a scrubbed centre is rounded to this fraction of a typical deviation
+
+
+def scrub(
+    feature: Feature, fitted: Fitted, kept: sparse.csr_array, dropped: sparse.csr_array
+) -> Fitted:
+    """`kept` and `dropped` are the encoded rows that stay and that go, a column for each value."""
+    if not len(fitted.values):
+        return fitted
+    if isinstance(feature, Number):
+        return _with_moved_knots(fitted, kept, dropped)
+    if isinstance(feature, Vector):
+        return _with_coarse_centre(fitted, kept)
+    # Not only the dropped rows' values go, since a user's row may once have had others.
+    used = np.bincount(kept.indices, minlength=len(fitted.values)) > 0
+    blanks = ERASED + pd.RangeIndex(len(used)).astype("str")
+    return replace(fitted, values=fitted.values.where(used, blanks))
+
+
+def _with_moved_knots(fitted: Fitted, kept: sparse.csr_array, dropped: sparse.csr_array) -> Fitted:
+    """Moves each knot that no kept row has as its value to between the two nearest that they do."""
+    knots, labels = fitted.statistics.copy(), fitted.values.tolist()
+    shared, theirs = (
+        np.bincount(rows.indices[rows.data > ON_KNOT], minlength=len(knots)) > 0
+        for rows in (kept, dropped)
+    )
+    # A value beyond an outer knot is encoded as that knot, so it only seems to share it.
+    shared[[0, -1]] &= ~theirs[[0, -1]]
+    values = np.unique(_decoded(kept[np.flatnonzero(np.diff(kept.indptr))], knots))
+    if not len(values):
+        values = np.zeros(1)
+    for position in np.flatnonzero(~shared & ~fitted.values.str.startswith(MOVED)):
+        nearest = values[np.argsort(np.abs(values - knots[position]))[:2]]
+        # Not halfway, which among evenly spaced values is the very one that was dropped.
+        knots[position] = (2 * nearest[0] + nearest[-1]) / 3
+        labels[position] = MOVED * (len(nearest) > 1) + f"{knots[position]:.6g} #{position}"
+    return Fitted(pd.Index(labels, dtype="str"), np.maximum.accumulate(knots))
+
+
+def _decoded(rows: sparse.csr_array, knots: np.ndarray) -> np.ndarray:
+    return rows.astype(np.float64) @ knots
+
+
+def _with_coarse_centre(fitted: Fitted, kept: sparse.csr_array) -> Fitted:
+    """Moves the centre to about the kept rows' mean, and rounds away any one row's share of it."""
+    n_rows = np.count_nonzero(np.diff(kept.indptr))
+    if not n_rows:
+        return Fitted(fitted.values, np.zeros(len(fitted.values)), 0.0)
+    if fitted.spread == 0:  # it has been rounded before, or all rows are the same
+        return fitted
+    centre = fitted.statistics + (fitted.spread or 0) * kept.sum(axis=0) / n_rows
+    size = fitted.spread or np.linalg.norm(centre) or 1.0
+    step = 2.0 ** np.round(np.log2(size / np.sqrt(len(centre)) / CENTRE_STEPS))
+    return Fitted(fitted.values, np.round(centre / step) * step, 0.0)
