@@ -70,8 +70,10 @@ def undo_returns(events: Events, ledger: Events) -> Events:
     given = dict(ledger.columns)
     net = given.pop("net")
     reduced = replace(ledger, columns=given | {"weight": net}).take(net > 0)
-    rows = events.twins(reduced)
+    # Of equal events, it is the last that a return has reduced.
+    candidates = np.flatnonzero(np.isin(events.user, reduced.user, kind="table"))[::-1]
+    twins = events.take(candidates).twins(reduced)
     weights = events.columns["weight"].copy()
-    weights[rows[rows >= 0]] = given["weight"][net > 0][rows >= 0]
+    weights[candidates[twins[twins >= 0]]] = given["weight"][net > 0][twins >= 0]
     restored = replace(events, columns=events.columns | {"weight": weights})
     return restored.append(replace(ledger, columns=given).take(net == 0))
