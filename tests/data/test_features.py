@@ -110,3 +110,11 @@ def test_a_sketch_counts_shared_values():
 def test_bad_cells_are_named(feature, cells, message):
     with pytest.raises(ValueError, match=f"'x'.*{message}"):
         encoded(feature, cells)
+
+
+@pytest.mark.parametrize(("first", "later"), [("22", "22.0"), ("22.0", "22"), ("22.0", 22)])
+def test_a_category_written_as_a_float_is_the_same_category(first, later):
+    fields, before = Fields.unfitted({"x": Category()}).grow(pd.DataFrame({"x": [first]}), "table")
+    grown, after = fields.grow(pd.DataFrame({"x": [later]}), "table")
+    assert grown.labels().tolist() == ["", first] and (before != after).nnz == 0
+    assert encoded(Category(), [first, later]).to_dict("list") == {"22": [1, 1]}

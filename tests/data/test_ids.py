@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,3 +78,32 @@ def test_ids_match_across_files_that_were_read_as_different_types():
     assert tfrec.Dataset(events, items=items).interactions["item"].tolist() == ["7", "8"]
     with pytest.raises(TypeError, match="'item' are strings"):
         tfrec.Dataset(events, items=pd.DataFrame({"item": ["7", "8"]}))
+
+
+@pytest.mark.parametrize(
+    ("known", "given"),
+    [
+        (["22", "A"], ["22.0"]),
+        (["22.0", "A"], ["22"]),
+        (["22", "A"], [22.0]),
+        (["22.0", "5.0"], [22]),
+        ([22, 5], ["22.0"]),
+        ([22, "A"], [Decimal("22.00")]),
+    ],
+)
+def test_an_id_written_as_a_float_is_the_same_id(known, given):
+    first = vocabulary(known)
+    assert first.encode(given).tolist() == first.encode(known)[:1].tolist() != [0]
+    assert vocabulary(known, given).ids.equals(first.ids)
+
+
+def test_only_a_whole_number_has_two_spellings():
+    ids = ["22", "22.0", "1.10", "1.1", "007", "007.0", "7", "3.0"]
+    data = tfrec.Dataset(pd.DataFrame({"user": 1, "item": ids}))
+    assert data.interactions["item"].tolist() == ["22", "22", *ids[2:]]
+    assert sorted(vocabulary(ids).ids) == sorted({*ids} - {"22.0"})
+
+
+def test_a_number_is_refused_where_it_may_have_lost_its_zeros():
+    with pytest.raises(TypeError, match="are strings, but 7 is a number"):
+        vocabulary(["007", "12", "A"], [7])

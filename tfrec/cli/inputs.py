@@ -33,7 +33,7 @@ class Layout:
 
     @classmethod
     def of_arguments(cls, arguments: Namespace) -> "Layout":
-        columns = Columns(**{role: getattr(arguments, role) for role in ROLES})
+        columns = Columns(**{role: getattr(arguments, role, None) for role in ROLES})
         given = (arguments.item_feature, arguments.user_feature, arguments.context)
         of_items, of_users, context = (dict(map(_feature, specs)) for specs in given)
         layout = cls(columns, of_items, of_users, context)

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 FEEDBACK = ("click", "like", "dislike")
-ROLES = ("user", "item", "rating", "time", "weight", *FEEDBACK)
+ROLES = ("user", "item", "rating", "time", "weight", *FEEDBACK, "order")
 # The column in which `from_long_log` marks feedback whose impression is not in the log.
 LATE = "impression_missing"
 NOT_A_NUMBER = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n")  # in lower case
@@ -30,6 +30,7 @@ class Columns:
     click: str | None = None
     like: str | None = None
     dislike: str | None = None
+    order: str | None = None
     dated: bool | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
@@ -50,7 +51,8 @@ def as_frame(table: Any) -> Any:
     is_table = hasattr(table, "__arrow_c_stream__") and hasattr(table, "columns")
     if not is_table or isinstance(table, pd.DataFrame):
         return table
-    arrow = pa.table(table)
+    # Polars's own method avoids string views, which pyarrow can't convert inside lists.
+    arrow = pa.table(table.to_arrow() if hasattr(table, "to_arrow") else table)
     # Integers with gaps would otherwise become floats, which can't hold long ids.
     gapped = {column.type for column in arrow.columns if column.null_count}
     nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}

@@ -31,6 +31,8 @@ class Dataset:
             no event. A negative weight is a return, and cancels that much of earlier purchases.
         click: In an impression log, a column of 0/1, booleans, or the time of the click (empty
             for never). Likewise `like` and `dislike`.
+        order: A column with the id of each event's order or basket. Without it, a user's events
+            at one time are an order.
         min_rating: The lowest rating that counts as liking; by default, the training mean.
         items: A table with the item column. It may hold items with no events.
         item_features: `{column: feature}`. A column that `items` lacks is read from the events,
@@ -68,6 +70,7 @@ class Dataset:
         click: str | None = None,
         like: str | None = None,
         dislike: str | None = None,
+        order: str | None = None,
         min_rating: float | None = None,
         items: pd.DataFrame | None = None,
         item_features: Mapping[str, Feature] | None = None,
@@ -80,9 +83,8 @@ class Dataset:
         links: pd.DataFrame | None = None,
     ) -> None:
         frame, items, users = as_frame(interactions), as_frame(items), as_frame(users)
-        columns = Columns(
-            *map(plain_name, (user, item, rating, time, weight, click, like, dislike))
-        )
+        roles = (user, item, rating, time, weight, click, like, dislike, order)
+        columns = Columns(*map(plain_name, roles))
         tables.refuse_list_columns(user=user, item=item, item_name=item_name)
         if min_rating is not None and rating is None:
             raise ValueError("min_rating needs a rating column.")

@@ -14,6 +14,7 @@ from tfrec.data.arrays import pair_keys, sort_order
 from tfrec.data.columns import FEEDBACK, LATE, Columns, get_column, refuse_cells, to_numbers
 from tfrec.data.feedback import feedback_times
 from tfrec.data.fields import resized
+from tfrec.data.ids import clean_ids, hash_spelling, missing_ids
 from tfrec.data.matching import find_latest_before, find_twins
 from tfrec.data.times import to_seconds
 
@@ -55,9 +56,19 @@ def parse_columns(frame: pd.DataFrame, columns: Columns) -> dict[str, np.ndarray
     for role in FEEDBACK:
         if role in given:
             parsed[role] = feedback_times(given[role], parsed.get("time"), columns.dated)
+    if "order" in given:
+        parsed["order"] = _order_codes(given["order"])
     if LATE in frame.columns and "time" in parsed and not parsed.keys().isdisjoint(FEEDBACK):
         parsed[LATE] = ~np.isnan(feedback_times(frame[LATE], None, False))
     return parsed
+
+
+def _order_codes(column: pd.Series) -> np.ndarray:
+    """A float for each order's id, which is the same in every file, or NaN where it has none."""
+    present = ~missing_ids(column)
+    codes = np.full(len(column), np.nan)
+    codes[present] = hash_spelling(clean_ids(column[present])) >> 11  # a float holds 53 bits
+    return codes
 
 
 def signals_of(columns: Mapping[str, np.ndarray], n_rows: int) -> dict[str, np.ndarray]:
@@ -80,7 +91,8 @@ class Events:
     Attributes:
         user: The user's index in each event.
         item: The item's index.
-        columns: By role, the other columns that the data has. Feedback is its time, or NaN.
+        columns: By role, the other columns that the data has. Feedback is its time, or NaN. An
+            order is a hash of its id, or NaN.
         context: The event's own features.
         trained: Whether a model has been fitted to the event.
     """

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tfrec.data.columns import FEEDBACK
 from tfrec.data.events import Events
-from tfrec.data.ids import plain_spelling
+from tfrec.data.ids import hash_spelling
 from tfrec.data.matching import hash_rows
 from tfrec.data.times import FIRST_DATE
 
@@ -57,10 +57,8 @@ class Forgotten:
 
 
 def _fingerprints(ids: pd.Index, items: np.ndarray, times: np.ndarray | None) -> np.ndarray:
-    codes, distinct = pd.factorize(ids)
-    hashes = pd.util.hash_array(plain_spelling(distinct.astype("str")).to_numpy(object))[codes]
     parts = {
-        "bucket": hashes % (BUCKETS_WITHOUT_TIMES if times is None else BUCKETS),
+        "bucket": hash_spelling(ids) % (BUCKETS_WITHOUT_TIMES if times is None else BUCKETS),
         "item": items.astype(np.int64),
     }
     if times is not None:  # to the second, since a later file may have another unit

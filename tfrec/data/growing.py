@@ -53,7 +53,14 @@ def with_dataset(data: "EncodedData", more: Dataset) -> "EncodedData":
 
 def with_items(data: "EncodedData", table: pd.DataFrame) -> "EncodedData":
     table = unique_rows(table, data.columns.item, data.items.described)
-    return replace(data, items=data.items.grow(None, table))
+    items = data.items.grow(None, table)
+    if len(items) == len(data.items) and not table.columns.isin(items.described).any():
+        warnings.warn(
+            f"The items table changes nothing: it has no new item, and none of its columns "
+            f"{table.columns.tolist()} is a feature, name or attribute of {items.described}.",
+            stacklevel=2,
+        )
+    return replace(data, items=items)
 
 
 def admitted(data: "EncodedData", log: Log) -> tuple[Log, pd.Series]:

@@ -141,6 +141,12 @@ def hash_ids(ids: pd.Index) -> np.ndarray:
     return pd.util.hash_array(ids.to_numpy(), categorize=False)
 
 
+def hash_spelling(ids: pd.Index) -> np.ndarray:
+    """Hashes that are the same for 22, "22" and "22.0"."""
+    codes, distinct = pd.factorize(ids)
+    return hash_ids(plain_spelling(distinct.astype("str")))[codes]
+
+
 def is_text(ids: pd.Index) -> bool:
     return ids.dtype.kind == "O"
 

@@ -34,13 +34,17 @@ class Report:
 
     def __str__(self) -> str:
         others = {
-            "guests' rows (no user; they count towards trends)": self.guests,
-            "returns": self.returns,
-            "purchases returned in full": self.returned,
-            "rows of weight 0 (left out)": self.zero_weight,
+            f"{self.guests:,} by guests (no user; they count towards trends)": self.guests,
+            _counted(self.returns, "return"): self.returns,
+            f"{self.returned:,} returned in full": self.returned,
+            f"{self.zero_weight:,} of weight 0 (left out)": self.zero_weight,
         }
-        counts = "".join(f", {count:,} {what}" for what, count in others.items() if count)
-        return f"{self.rows:,} rows: {self.events:,} events{counts}"
+        counts = [_counted(self.events, "event"), *(text for text, n in others.items() if n)]
+        return f"{_counted(self.rows, 'row')}: {', '.join(counts)}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @dataclass(frozen=True, eq=False)

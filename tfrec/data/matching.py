@@ -16,7 +16,7 @@ Table = Mapping[str, np.ndarray]
 def find_twins(held: Table, given: Table) -> np.ndarray:
     """For each given event, the held row that is the same event, or -1. No row is used twice.
 
-    The same event has the same pair and time. Where there are no times, it has the same values.
+    The same event has the same pair, time and order. Without times, it has the same values.
     """
     twins = np.full(len(given["pair"]), -1)
     if not len(twins) or not len(held["pair"]):
@@ -31,7 +31,7 @@ def find_twins(held: Table, given: Table) -> np.ndarray:
             # A file in seconds and one in milliseconds can agree only on the second.
             tick = max(_resolution(_microseconds(rows)) for rows in (old, new))
             old, new = (rows.assign(time=_microseconds(rows) // tick) for rows in (old, new))
-        key = ["pair", "time"]
+        key = [role for role in ("pair", "time", "order") if role in held]
         if "weight" in held:
             old, new = (rows.assign(is_return=rows["weight"] < 0) for rows in (old, new))
             key.append("is_return")
