@@ -139,12 +139,12 @@ def test_ids_stay_as_written(tmp_path):
         ),
         (with_dates("31/01/2024", "soon", "03/02/2024"), "'soon'"),
         (SEMICOLONS.replace("3.5", "1,234"), "decimals or thousands.*'1,234'"),
-        (CLEAN.replace("NA,2,4,", "NA,2,"), "Line: 3"),
-        (CLEAN.replace("NA,2,4,", "NA,2,4,4,"), "Line: 3"),
-        ("1,2\n1,3,4,5\n2,3,4,5\n", "Line: 1"),
+        (CLEAN.replace("NA,2,4,", "NA,2,"), "line 3 "),
+        (CLEAN.replace("NA,2,4,", "NA,2,4,4,"), "line 3 "),
+        ("1,2\n1,3,4,5\n2,3,4,5\n", "line 1 "),
         (CLEAN.replace("rating", "stars"), "no column 'rating'.*'stars'"),
         (CLEAN.replace("rating", "user"), "more than one column"),
-        (CLEAN.replace("NA", "Zoë").encode("latin-1"), "encoding"),
+        (CLEAN.replace("NA", "Красный чайник").encode("cp1251"), "encoding"),
     ],
 )
 def test_what_is_ambiguous_or_broken_names_the_cause(tmp_path, text, message):

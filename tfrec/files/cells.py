@@ -1,6 +1,11 @@
-"""Columns of text from a file, as ids, numbers or times."""
+"""Columns of text, as ids, numbers or times."""
 
+import re
 import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,120 +14,139 @@ from pandas.tseries.api import guess_datetime_format
 
 from tfrec.data.columns import NOT_A_NUMBER, refuse_cells
 from tfrec.data.ids import PLAIN_INTEGER
+from tfrec.files.headers import key
 
-_DECIMAL = r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+][0-9]+)?"
-_DECIMAL_COMMA = r"[-+]?([0-9]+|[1-9][0-9]{0,2}(\.[0-9]{3})+)(,[0-9]+)?"
-_GROUPED = r"[-+]?([0-9]+|[1-9][0-9]{0,2}(,[0-9]{3})+)(\.[0-9]+)?"
-_LOOKS_LIKE_DATE = r"(?i).*([0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2,4}|[a-z]{3}.*[0-9]{4}).*"
+_ID_NAME = re.compile(r"(?i:(.*[ _])?(id|sku)|(user|item)(id)?)|.*[a-z]I[dD]")
+_CODE = r"[-+]?0[0-9].*|[0-9]+[eE][0-9]+|[-+]?[0-9]{19,}|\+[0-9]+"  # parses, but is no quantity
+_NOTATIONS = {
+    ".": r"[-+]?([0-9]*|[1-9][0-9]{0,2}([, \xa0\x{202f}][0-9]{3})+)(\.[0-9]*)?([eE][-+]?[0-9]+)?",
+    ",": r"[-+]?([0-9]+|[1-9][0-9]{0,2}([. \xa0\x{202f}][0-9]{3})+)(,[0-9]+)?",
+}
+_DATE = r"(?i).*([0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2,4}|[a-z]{3}.*[0-9]{4}).*"
+_SHORT_YEARS = [
+    f"{order}%y{clock}"
+    for order in ("%d/%m/", "%m/%d/", "%d.%m.", "%d-%b-")
+    for clock in ("", " %H:%M", " %H:%M:%S")
+]
 
 
-def convert(
-    cells: pd.Series, kind: str | None, dayfirst: bool | None, decimal: str | None
-) -> pd.Series:
-    """The column as `kind`: "id", "text", "number" or "time". None infers it."""
-    if kind == "text":
+@dataclass
+class Converter:
+    """Converts columns by the user's settings, and notes the date order that it finds."""
+
+    dayfirst: bool | None
+    decimal: str | None
+    missing: Sequence[Any] | Mapping[str, Sequence[Any]]
+    comma_lists: bool = False  # where commas separate columns, "3,5" is more likely a list
+    found_dayfirst: bool | None = None
+
+    def __call__(self, cells: pd.Series, kind: str | None) -> pd.Series:
+        """The column as `kind`: "id", "text", "number" or "time". None infers it."""
+        cells = self._without_missing(cells)
+        kind = kind or ("id" if _ID_NAME.fullmatch(str(cells.name)) else None)
+        if kind == "text" or cells.dtype != "str":
+            return cells
+        if (integers := _integers(cells)) is not None:
+            return integers.astype(float) if kind == "number" and cells.hasnans else integers
+        if kind == "id":  # a table with a gap in it is saved with 1.0 and 2.0 for the ids 1 and 2
+            return cells if (whole := _integers(cells.str.removesuffix(".0"))) is None else whole
+        if (numbers := self._numbers(cells, kind)) is not None:
+            return numbers
+        if kind == "time" or (kind is None and _all_match(cells.dropna(), _DATE)):
+            return self._times(cells, required=kind == "time")
         return cells
-    if (integers := _plain_integers(cells)) is not None:
-        return integers.astype(float) if kind == "number" and cells.hasnans else integers
-    if kind == "number":  # 1 250 has a space, or one that doesn't break, between its thousands
-        cells = cells.str.replace("([0-9])[ \u00a0\u202f]([0-9]{3})", r"\1\2", regex=True)
-    values = pd.Series(cells.dropna().unique(), name=cells.name)
-    if kind == "id":
-        # A table with a gap in it turns the ids 1, 2 into 1.0, 2.0 when it is saved.
-        whole = values.str.fullmatch(rf"({PLAIN_INTEGER})\.0").all()
-        integers = _plain_integers(cells.str.removesuffix(".0")) if whole else None
-        return cells if integers is None else integers
-    numbers = values[~values.str.casefold().isin(NOT_A_NUMBER)]
-    # NA among integers may be an id, and so may an integer beyond 64 bits.
-    if kind is None and numbers.str.fullmatch(PLAIN_INTEGER).all():
-        return cells
-    if (plain := _plain_numbers(cells, numbers, kind, decimal)) is not None:
-        return pd.to_numeric(plain.mask(plain.str.casefold().isin(NOT_A_NUMBER)))
-    if kind == "time" or (kind is None and values.str.fullmatch(_LOOKS_LIKE_DATE).all()):
-        return _times(cells, dayfirst, required=kind == "time")
-    return cells
+
+    def _without_missing(self, cells: pd.Series) -> pd.Series:
+        listed = self.missing
+        if isinstance(listed, Mapping):
+            listed = next((x for name, x in listed.items() if key(name) == key(cells.name)), ())
+        texts = [str(x).removesuffix(".0") for x in np.atleast_1d(np.array(listed, object))]
+        if texts and cells.dtype != object:
+            cells = cells.convert_dtypes() if cells.dtype.kind in "iu" else cells
+            cells = cells.mask(cells.astype("str").str.removesuffix(".0").isin(texts))
+        return cells.mask(cells == "") if cells.dtype == "str" and (cells == "").any() else cells
+
+    def _numbers(self, cells: pd.Series, kind: str | None) -> pd.Series | None:
+        if not _all_match(_given(cells.head(100)), "|".join(_NOTATIONS.values())):
+            return None
+        values = _given(pd.Series(cells.unique()))
+        marks = [x for x in self.decimal or ".," if _all_match(values, _NOTATIONS[x])]
+        commas = values.str.contains(",", regex=False).any()
+        if commas and kind is None and not self.decimal and self.comma_lists:
+            return None
+        if commas and len(marks) == 2:
+            problem = "has a comma that may mark decimals or thousands; give `decimal=','` or '.'"
+            refuse_cells(cells, cells.str.contains(",").to_numpy(bool), problem)
+        if not marks or (kind is None and _are_codes(values)):
+            return None
+        plain = values.str.replace(f"[^-+0-9eE{marks[0]}]", "", regex=True).str.replace(",", ".")
+        if (numbers := _cast(plain, pa.float64())) is None:
+            return None
+        rows = pa.compute.index_in(pa.array(cells), pa.array(values))
+        return pd.Series(numbers.take(rows).to_numpy(zero_copy_only=False), cells.index)
+
+    def _times(self, cells: pd.Series, required: bool) -> pd.Series:
+        if (times := _cast(cells, pa.timestamp("us"))) is not None:
+            return times.to_pandas().set_axis(cells.index).dt.tz_localize("UTC")
+        best, readings = pd.to_datetime(cells, utc=True, format="ISO8601", errors="coerce"), {}
+        if best.count() == cells.count():
+            return best
+        for layout in _layouts(cells.dropna()):
+            order = {"%d%m": True, "%m%d": False}.get(layout[:2] + layout[3:5])
+            # Dates with dots are day first wherever they are used, and no one writes year-day.
+            wanted = True if self.dayfirst is None and layout[2:3] == "." else self.dayfirst
+            if {order, wanted} != {True, False} and not re.match("%Y.?%d", layout):
+                times = pd.to_datetime(cells, utc=True, format=layout, errors="coerce")
+                best = max(best, times, key=pd.Series.count)
+                readings |= {order: times} if times.count() == cells.count() else {}
+        if True in readings and False in readings:
+            problem = "may be day first or month first; give `dayfirst=True` or `dayfirst=False`"
+            refuse_cells(
+                cells, (readings[True].ne(readings[False]) & cells.notna()).to_numpy(), problem
+            )
+        elif readings:
+            self.found_dayfirst = next(iter(readings))
+        elif required:
+            problem = "must hold times in one format, or values that `missing` lists"
+            refuse_cells(cells, (best.isna() & cells.notna()).to_numpy(), problem)
+        return best if readings else cells
 
 
-def has_comma_number(cells: pd.Series) -> bool:
-    with_comma = cells[cells.str.contains(",", regex=False)]
-    return bool(with_comma.str.fullmatch(r"[-+0-9.]*,[0-9,.]*").any())
+def _given(cells: pd.Series) -> pd.Series:
+    return cells[cells.notna() & ~cells.str.lower().isin(NOT_A_NUMBER)]
 
 
-def _plain_integers(cells: pd.Series) -> pd.Series | None:
+def _all_match(cells: pd.Series, pattern: str) -> bool:
+    return all(part.str.fullmatch(f"(?:{pattern})").all() for part in (cells.head(100), cells))
+
+
+def _are_codes(values: pd.Series) -> bool:
+    """Whether numbers would lose something: 007, 1e5, NA among integers, or 1.10 beside 1.1."""
+    if _all_match(values, PLAIN_INTEGER) or values.str.fullmatch(f"(?:{_CODE})").any():
+        return True
+    padded = values[values.str.contains(r"\.[0-9]*[1-9]0+$")]
+    return bool(values.isin(padded.str.rstrip("0")).any())
+
+
+def _cast(cells: pd.Series, kind: pa.DataType) -> pa.Array | None:
+    with suppress(pa.ArrowInvalid):
+        pa.array(cells.head(100)).cast(kind)  # a cast is slow to fail on many cells
+        return pa.array(cells).cast(kind)
+    return None
+
+
+def _integers(cells: pd.Series) -> pd.Series | None:
     """The cells as 64-bit integers, if those would be written just as the cells are."""
-    text = pa.array(cells)
-    try:
-        integers = text.cast(pa.int64())
-    except pa.ArrowInvalid:
+    integers = _cast(cells, pa.int64())
+    if integers is None or not integers.cast(pa.large_string()).equals(pa.array(cells)):
         return None
-    if not integers.cast(text.type).equals(text):
-        return None
-    column = pd.Series(pd.arrays.ArrowExtensionArray(integers), cells.index, name=cells.name)
+    column = pd.Series(pd.arrays.ArrowExtensionArray(integers), cells.index)
     return column.astype("Int64" if cells.hasnans else "int64")
-
-
-def _plain_numbers(
-    cells: pd.Series, values: pd.Series, kind: str | None, decimal: str | None
-) -> pd.Series | None:
-    """The cells with a decimal point and no grouping, or None if they are not all numbers."""
-    pointed = values.str.fullmatch(
-        _DECIMAL if kind is None else r"[-+]?[0-9]*\.?[0-9]*([eE][-+]?[0-9]+)?"
-    ).all()
-    if pointed and decimal != ",":
-        return cells
-    if not values.str.contains(",").any() and decimal is None:
-        return None
-    with_comma = decimal != "." and values.str.fullmatch(_DECIMAL_COMMA).all()
-    grouped = decimal != "," and values.str.fullmatch(_GROUPED).all()
-    if with_comma and grouped:
-        refuse_cells(
-            cells,
-            cells.str.contains(",").to_numpy(bool),
-            "has a comma that may mark decimals or thousands; give decimal as ',' or '.'",
-        )
-    if with_comma:
-        return cells.str.replace(".", "").str.replace(",", ".")
-    return cells.str.replace(",", "") if grouped else cells if pointed else None
-
-
-def _times(cells: pd.Series, dayfirst: bool | None, required: bool) -> pd.Series:
-    given = cells.notna().to_numpy()
-    best = pd.to_datetime(cells, utc=True, format="ISO8601", errors="coerce")
-    if best.count() == given.sum():
-        return best
-    readings = {}
-    for layout in _layouts(cells[given]):
-        day_first = 0 <= layout.find("%d") < layout.find("%m")
-        month_first = layout.startswith("%m")
-        # Dates with dots are day first wherever they are used.
-        wanted = True if dayfirst is None and layout[2:3] == "." else dayfirst
-        if (day_first and (wanted is False or layout.startswith("%Y"))) or (month_first and wanted):
-            continue
-        times = pd.to_datetime(cells, utc=True, format=layout, errors="coerce")
-        best = max(best, times, key=pd.Series.count)
-        if times.count() == given.sum():
-            readings[day_first] = times
-    if len(readings) == 2:
-        differ = (readings[True] != readings[False]).to_numpy() & given
-        refuse_cells(cells, differ, "has dates that may be day first or month first; set dayfirst")
-    if not readings and required:
-        refuse_cells(cells, best.isna().to_numpy() & given, "must hold times in one format")
-    return best if readings else cells
 
 
 def _layouts(cells: pd.Series) -> list[str]:
     """The date formats that a few of the cells may be in."""
     sample = cells.iloc[np.linspace(0, len(cells) - 1, 12).astype(int)]
-    # pandas warns when a guess goes against dayfirst.
-    with warnings.catch_warnings(action="ignore"):
-        guesses = {
-            guess_datetime_format(cell, dayfirst=first)
-            for cell in sample
-            for first in (True, False)
-        }
-    short_years = [
-        f"{order}%y{clock}"
-        for order in ("%d/%m/", "%m/%d/", "%d.%m.", "%d-%b-")
-        for clock in ("", " %H:%M", " %H:%M:%S")
-    ]
-    return sorted(guess for guess in guesses if guess) or short_years
+    with warnings.catch_warnings(action="ignore"):  # of each guess that goes against dayfirst
+        guesses = {guess_datetime_format(x, first) for x in sample for first in (True, False)}
+    return sorted(guess for guess in guesses if guess) or _SHORT_YEARS

@@ -1,80 +1,78 @@
-"""Finding a file's header, and its columns by name."""
+"""Finding a table's header, and its columns by name."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-MOST_TITLE_ROWS = 20
-NUMBER = r"[-+]?[0-9][-0-9.,:/ TZ+]*"  # or a date; a header has none
-
-
-def with_header(
-    frame: pd.DataFrame, names: Sequence[str] | None, wanted: Mapping[str, Any]
-) -> pd.DataFrame:
-    """The rows below any title and header, under the header's names, or else under `names`."""
-    if len(frame) and names is None:
-        frame = frame.dropna(axis=1, how="all")
-    top = frame.head(MOST_TITLE_ROWS)
-    keys = {_key(name) for name in (*wanted, *(names or ())) if not name.isdigit()}
-    numeric = top.apply(lambda column: column.str.fullmatch(NUMBER)).to_numpy(bool)
-    named = [bool(keys & {_key(cell) for cell in row.dropna()}) for _, row in top.iterrows()]
-    first = _after_title(top, numeric, named)
-    if len(top):
-        by_number = names is not None or any(map(str.isdigit, wanted))
-        has_words_only = not numeric[first].any()
-        if named[first] or (has_words_only and not by_number):
-            header = top.iloc[first].fillna(pd.Series(frame.columns, frame.columns)).tolist()
-            body = _without_repeats(frame.iloc[first + 1 :], header)
-            return body.set_axis(header, axis=1).reset_index(drop=True)
-        # Words above a column of numbers are a header, even where other names are to be used.
-        if has_words_only and len(top) > first + 1 and numeric[first + 1 :].all(0).any():
-            first += 1
-    if names is not None and len(names) != frame.shape[1]:
-        raise ValueError(
-            f"the file has {frame.shape[1]} columns, but {len(names)} names were given."
-        )
-    return frame.iloc[first:].set_axis(list(names or frame.columns), axis=1).reset_index(drop=True)
+TOP_ROWS = 30  # enough to hold a title, the header and some rows
+_NUMBER = re.compile(r"\s*[-+]?[0-9][-0-9.,:/ TZ+]*")  # or a date
 
 
-def _after_title(top: pd.DataFrame, numeric: np.ndarray, named: list[bool]) -> int:
-    """The first row that is mostly filled, or one just below it that has a wanted name."""
-    filled = top.count(axis=1).to_numpy()
-    rows = range(len(top))
-    full = next((row for row in rows if 2 * filled[row] > top.shape[1] or numeric[row, 0]), 0)
-    nearby = rows[full : full + 4]
-    return next((row for row in nearby if named[row] and not numeric[:row, 0].any()), full)
+class Wanted(NamedTuple):
+    columns: Collection[Any]  # if empty, all
+    optional: Collection[Any]
+    names: Sequence[str] | None
+    filter: str  # the columns that it mentions are needed too
 
 
-def _without_repeats(body: pd.DataFrame, header: list[str]) -> pd.DataFrame:
-    """Files that were joined repeat their header."""
-    if not (body.iloc[:, 0] == header[0]).any():
-        return body
-    return body[(body != header).any(axis=1)]
+def find_header(rows: list[list[str]], width: int, wanted: Wanted) -> int | None:
+    """The header's place among the top rows. Only rows above a header are ever skipped."""
+    keys = set(map(key, wanted.names or set(wanted.columns) - set(wanted.optional)))
+    by_place = bool(wanted.names) or any(map(str.isdigit, keys))
+    keys = {name for name in keys if not name.isdigit()}
+    full = [n for n, row in enumerate(rows) if len(row) == width < 2 * sum(map(bool, row))]
+    for n, row in enumerate(rows):
+        if 2 * len(keys & set(map(key, row))) > len(keys) and len(row) + 1 >= width:
+            return n
+        if n in full and _NUMBER.fullmatch(row[0]):
+            break
+    if not full or any(map(_NUMBER.fullmatch, rows[full[0]])):
+        return None
+    # Words alone may be a first row of ids, but hardly above two columns of numbers.
+    below = zip(rows[full[0]], *(rows[n] for n in full[1:]), strict=True)
+    numeric = sum(bool(top and rest) and all(map(_NUMBER.fullmatch, rest)) for top, *rest in below)
+    return full[0] if numeric > 1 or not by_place else None
 
 
-def _key(name: Any) -> str:
+def under_header(table: pa.Table, header: list[str] | None, wanted: Wanted) -> pd.DataFrame:
+    """The cells, trimmed and named, without blank rows or the repeated headers of joined files."""
+    trimmed = [pc.utf8_trim_whitespace(cells) for cells in table.columns]
+    frame = pa.table(trimmed, [str(n + 1) for n in range(len(trimmed))]).to_pandas()
+    labels = [cell.strip().lstrip("\ufeff") for cell in header or [""] * len(trimmed)]
+    suspects = frame[frame["1"].isin(["", labels[0], f"\ufeff{labels[0]}"])]
+    extra = (suspects == "").all(axis=1) | (suspects.iloc[:, 1:] == labels[1:]).all(axis=1)
+    frame = frame.drop(suspects.index[extra]) if extra.any() else frame
+    # A separator at each line's end makes an empty column with no name.
+    while len(labels) > len(wanted.names or "1") and not labels[-1] and not any(frame.iloc[:, -1]):
+        frame, labels = frame.iloc[:, :-1], labels[:-1]
+    if wanted.names and not set(map(key, wanted.names)) <= set(map(key, labels)):
+        if len(wanted.names) != len(labels):
+            raise ValueError(f"it has {len(labels)} columns, but `names` has {len(wanted.names)}.")
+        labels = list(wanted.names)
+    return frame.set_axis([x or str(n + 1) for n, x in enumerate(labels)], axis=1)
+
+
+def key(name: Any) -> str:
     return re.sub(r"[\s_]", "", str(name)).casefold()
 
 
-def chosen_columns(
-    frame: pd.DataFrame, columns: Mapping[str, Any] | None, optional: Sequence[str]
-) -> pd.DataFrame:
-    """The wanted columns. A name matches whatever its case and spaces, if none matches exactly."""
-    found, places = list(frame.columns), {}
-    for name in found if columns is None else columns:
-        exact = [n for n, other in enumerate(found) if other == name]
-        matches = exact or [n for n, other in enumerate(found) if _key(other) == _key(name)]
+def places(found: Sequence[str], wanted: Wanted) -> dict[Any, int]:
+    """Where each wanted column is. Case and spaces matter only where they tell names apart."""
+    chosen = {}
+    for name in wanted.columns or found:
+        matches = [n for n, other in enumerate(found) if other == name]
+        matches = matches or [n for n, other in enumerate(found) if key(other) == key(name)]
         if len(matches) > 1:
-            raise ValueError(f"more than one column is named {name!r}.")
+            raise ValueError(f"more than one column is named {name!r}. Rename one of them.")
         if matches:
-            places[name] = matches[0]
-        elif name not in optional:
-            known = "Its columns are"
-            if found == [str(n + 1) for n in range(len(found))]:
-                known = "It has no header, so give its columns' names, or use their numbers"
-            listed = ", ".join(map(repr, found[:30]))
-            raise ValueError(f"there is no column {name!r}. {known}: {listed}")
-    return frame.iloc[:, list(places.values())].set_axis(list(places), axis=1)
+            chosen[name] = matches[0]
+        elif name not in wanted.optional:
+            raise ValueError(
+                f"there is no column {name!r}. Its columns are {', '.join(map(repr, found[:30]))}. "
+                "If it has no header, give `names`, or use the columns' numbers."
+            )
+    return chosen

@@ -27,13 +27,20 @@ def table_files(paths: Paths) -> list[Path]:
     files: dict[Path, Path] = {}
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         path = local_path(given)
+        exists = split_member(path)[0].exists()
         # Path.glob takes no absolute pattern.
-        matches = [path] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
+        matches = [str(path)] if exists else glob.glob(str(path), recursive=True)  # noqa: PTH207
         found = [file for match in sorted(map(Path, matches)) for file in _files_in(match)]
         if not found:
             raise FileNotFoundError(f"{given}: there is no such file.")
         files |= {file.resolve(): file for file in found}
     return list(files.values())
+
+
+def split_member(path: Path) -> tuple[Path, str]:
+    """Splits `shop.zip/orders.csv` or `shop.xlsx/Orders` into the file and a pattern within it."""
+    file = next((x for x in path.parents if x.is_file()), None)
+    return (file, path.relative_to(file).as_posix()) if file else (path, "*")
 
 
 def is_data(path: Path) -> bool:

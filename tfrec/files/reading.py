@@ -1,104 +1,102 @@
 """Reading tables from files as people save them."""
 
-import glob
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
+from zipfile import BadZipFile
 
 import duckdb
 import pandas as pd
+from python_calamine import CalamineError
 
-from tfrec.files.cells import convert, has_comma_number
-from tfrec.files.delimited import read_delimited
-from tfrec.files.headers import chosen_columns, with_header
+from tfrec.files.cells import Converter
+from tfrec.files.formats import connection, tables_in
+from tfrec.files.headers import Wanted, key, places
+from tfrec.files.paths import Paths, table_files
+
+_KINDS = ("id", "text", "number", "time", None)
 
 
 def read_table(
-    path: str | Path,
-    columns: Mapping[str, str | None] | None = None,
+    path: Paths,
+    columns: Mapping[Any, str | None] | None = None,
     *,
     optional: Sequence[str] = (),
     names: Sequence[str] | None = None,
     sep: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     dayfirst: bool | None = None,
     decimal: str | None = None,
+    missing: Sequence[Any] | Mapping[str, Sequence[Any]] = (),
+    filter: str | None = None,
 ) -> pd.DataFrame:
-    """Reads CSV with any usual separator (gzipped or not), Parquet or JSON Lines.
+    """Reads CSV with any usual separator, Parquet, JSON Lines, workbooks and .zip files.
 
     Blank rows and a title above the header are skipped. Ids such as 007, NA and long numbers stay
     as written. What is ambiguous is an error that names the value.
 
     Args:
-        path: The file.
+        path: A file, a folder, a pattern such as `logs/*.csv`, or a list of these. Their tables
+            are joined. `shop.xlsx/Orders` is one sheet, and `shop.zip/orders.csv` one member.
         columns: The columns to return, each with its kind: "id", "text", "number", "time", or None
             to infer it. Names match whatever their letter case and spaces. By default, all.
         optional: Those of `columns` that the file may lack.
         names: The columns' names, for a file with no header. Otherwise they are "1", "2", ...
         sep: The separator, if it should not be detected.
-        encoding: "utf-8", "utf-16" or "latin-1".
+        encoding: Needed only for text that is not UTF-8, UTF-16 or Windows-1252.
         dayfirst: Whether 01/02/2024 is in February. Needed only if no date in the column tells.
         decimal: "," or ".". Needed only for a column of numbers that are all like 1,234.
+        missing: Values that stand for an empty cell, in every column or as `{column: values}`.
+        filter: A condition in SQL, such as `Country = 'France'`, for the rows to keep.
     """
-    path = Path(path)
-    if not path.is_file():
-        raise FileNotFoundError(f"{path}: there is no such file.")
-    try:
-        frame, sep = _read(path, sep, encoding)
-        if sep is not None:
-            frame = with_header(frame, names, columns or {})
-        frame = chosen_columns(frame, columns, optional)
-
-        def converted(name: str) -> pd.Series:
-            kind, cells = (columns or {}).get(name), frame[name]
-            # Where commas separate columns, an unannounced "3,5" is more likely a list.
-            if kind is None and sep == "," and decimal is None and has_comma_number(cells):
-                return cells
-            return convert(cells, kind, dayfirst, decimal)
-
-        texts = [name for name, dtype in frame.dtypes.items() if dtype == "str"]
-        for name in texts:
-            frame[name] = converted(name)
-    except (duckdb.Error, ValueError) as error:
-        raise ValueError(f"{path}: {_summary(error)}") from error
+    kinds, files = dict(columns or {}), table_files(path)
+    if not set(kinds.values()) <= set(_KINDS):
+        raise ValueError(f"Each column's kind must be one of {_KINDS}. Received: {kinds}")
+    converter, parts, n_filtered = Converter(dayfirst, decimal, missing), [], 0
+    wanted = Wanted(list(kinds), optional, names, filter or "")
+    for file in files:
+        with _naming(file):
+            for member, table in tables_in(file, wanted, sep, encoding):
+                with _naming(member, f" To read one table of several, name it: {file}/NAME"):
+                    found = places(list(table.columns), wanted)
+                wanted = wanted._replace(columns=wanted.columns or list(found))
+                converter.comma_lists = table.attrs.pop("sep", None) == ","
+                kept = table[_passing(table, filter, converter)] if filter else table
+                n_filtered += len(table) - len(kept)
+                parts.append(kept.iloc[:, list(found.values())].set_axis(list(found), axis=1))
+    frame = _joined(parts)
+    with _naming(files[0] if len(files) == 1 else f"{files[0]} to {files[-1]}"):
+        frame = pd.DataFrame({x: converter(frame[x], kinds.get(x)) for x in frame}, copy=False)
+    frame.attrs = {"filtered_rows": n_filtered, "dayfirst": converter.found_dayfirst}
     return frame
 
 
-def _read(path: Path, sep: str | None, encoding: str) -> tuple[pd.DataFrame, str | None]:
-    """The cells, and the separator if the file is delimited text."""
-    kind = Path(path.name.lower().removesuffix(".gz")).suffix
-    if kind in (".parquet", ".pq"):
-        return _parquet(path), None
-    if kind in (".xlsx", ".xls", ".zip"):
-        raise ValueError(f"{kind} files can't be read. Save the table as CSV or Parquet.")
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-        database.execute("SET enable_progress_bar = false")
-        if kind in (".jsonl", ".ndjson", ".json"):
-            return _json(database, path), None
-        return read_delimited(database, path, sep, encoding)
+def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
+    """A column whose type differs among the parts is joined as text, so that no id is rounded."""
+    parts = [part for part in parts if len(part)] or parts[:1]
+    types = pd.DataFrame([part.dtypes.astype(str) for part in parts])
+    mixed = [name for name in types if types[name].nunique(dropna=False) > 1]
+    parts = [part.astype({name: "str" for name in mixed if name in part}) for part in parts]
+    return pd.concat(parts, ignore_index=True)
 
 
-def _parquet(path: Path) -> pd.DataFrame:
-    table = pd.read_parquet(path, dtype_backend="numpy_nullable")
-    table = table.reset_index(drop=not any(table.index.names))
-    plain = {"Float64": "float", "string": "str"}
-    return table.astype({n: plain[str(t)] for n, t in table.dtypes.items() if str(t) in plain})
+def _passing(table: pd.DataFrame, condition: str, converter: Converter) -> Any:
+    named = {x: converter(table[x], None) for x in table if key(x) in key(condition)}
+    with connection() as database:
+        database.execute("SET enable_external_access = false")
+        rows = database.from_df(pd.DataFrame(named or table, table.index))
+        try:
+            return rows.select(f"({condition}) IS TRUE").df().iloc[:, 0].to_numpy()
+        except duckdb.Error as error:
+            problem = str(error).splitlines()[0]
+            raise ValueError(f"`filter` must be a condition in SQL. {problem}") from error
 
 
-def _json(database: Any, path: Path) -> pd.DataFrame:
-    source = glob.escape(str(path.resolve()))
-    found = database.read_json(source, sample_size=-1, hive_partitioning=False)
-    # Single values are read as they were written, like a CSV's.
-    types = {
-        name: str(kind) if kind.id in ("list", "struct", "map") else "VARCHAR"
-        for name, kind in zip(found.columns, found.types, strict=True)
-    }
-    rows = database.read_json(source, columns=types, hive_partitioning=False)
-    return rows.to_arrow_table().to_pandas(maps_as_pydicts="strict")
-
-
-def _summary(error: Exception) -> str:
-    """DuckDB's report without its list of options."""
-    text = " ".join(str(error).split("Possible")[0].removeprefix("Invalid Input Error: ").split())
-    advice = " Save it as UTF-8, or give its encoding." if "utf-8 encoded" in text else ""
-    return text[:400] + advice
+@contextmanager
+def _naming(source: object, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise ValueError(f"{source}: {error}. Give the right `encoding`.") from error
+    except (ValueError, OSError, LookupError, duckdb.Error, BadZipFile, CalamineError) as error:
+        raise ValueError(f"{source}: {error}{advice}" if source else error) from error
