@@ -1,7 +1,6 @@
 """Columns of text, as ids, numbers or times."""
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,7 +16,6 @@ from tfrec.data.ids import PLAIN_INTEGER
 from tfrec.files.headers import key
 
 _ID_NAME = re.compile(r"(?i:(.*[ _])?(id|sku)|(user|item)(id)?)|.*[a-z]I[dD]")
-_CODE = r"[-+]?0[0-9].*|[0-9]+[eE][0-9]+|[-+]?[0-9]{19,}|\+[0-9]+"  # parses, but is no quantity
 _NOTATIONS = {
     ".": r"[-+]?([0-9]*|[1-9][0-9]{0,2}([, \xa0\x{202f}][0-9]{3})+)(\.[0-9]*)?([eE][-+]?[0-9]+)?",
     ",": r"[-+]?([0-9]+|[1-9][0-9]{0,2}([. \xa0\x{202f}][0-9]{3})+)(,[0-9]+)?",
@@ -47,12 +45,12 @@ class Converter:
         if kind == "text" or cells.dtype != "str":
             return cells
         if (integers := _integers(cells)) is not None:
-            return integers.astype(float) if kind == "number" and cells.hasnans else integers
+            return integers.astype(float) if kind == "number" and integers.hasnans else integers
         if kind == "id":  # a table with a gap in it is saved with 1.0 and 2.0 for the ids 1 and 2
             return cells if (whole := _integers(cells.str.removesuffix(".0"))) is None else whole
         if (numbers := self._numbers(cells, kind)) is not None:
             return numbers
-        if kind == "time" or (kind is None and _all_match(cells.dropna(), _DATE)):
+        if kind == "time" or (kind is None and _all_match(cells.dropna().head(100), _DATE)):
             return self._times(cells, required=kind == "time")
         return cells
 
@@ -64,26 +62,24 @@ class Converter:
         if texts and cells.dtype != object:
             cells = cells.convert_dtypes() if cells.dtype.kind in "iu" else cells
             cells = cells.mask(cells.astype("str").str.removesuffix(".0").isin(texts))
-        return cells.mask(cells == "") if cells.dtype == "str" and (cells == "").any() else cells
+        return cells
 
     def _numbers(self, cells: pd.Series, kind: str | None) -> pd.Series | None:
-        if not _all_match(_given(cells.head(100)), "|".join(_NOTATIONS.values())):
+        numbers = None if self.decimal == "," else _cast(cells, pa.float64())
+        if numbers is None and _all_match(_given(cells.head(100)), "|".join(_NOTATIONS.values())):
+            given = _given(cells)
+            marks = [x for x in self.decimal or ".," if _all_match(given, _NOTATIONS[x])]
+            if kind is None and self.decimal is None and self.comma_lists:
+                marks = [] if given.str.contains(",").any() else marks
+            if len(marks) == 2:
+                problem = "has a comma that may mark decimals or thousands; give `decimal`"
+                refuse_cells(cells, given.str.contains(",").to_numpy(bool), problem)
+            if marks:
+                plain = given.str.replace(f"[^-+0-9eE{marks[0]}]", "", regex=True)
+                numbers = _cast(plain.str.replace(",", "."), pa.float64())
+        if numbers is None or (kind is None and _are_codes(cells)):
             return None
-        values = _given(pd.Series(cells.unique()))
-        marks = [x for x in self.decimal or ".," if _all_match(values, _NOTATIONS[x])]
-        commas = values.str.contains(",", regex=False).any()
-        if commas and kind is None and not self.decimal and self.comma_lists:
-            return None
-        if commas and len(marks) == 2:
-            problem = "has a comma that may mark decimals or thousands; give `decimal=','` or '.'"
-            refuse_cells(cells, cells.str.contains(",").to_numpy(bool), problem)
-        if not marks or (kind is None and _are_codes(values)):
-            return None
-        plain = values.str.replace(f"[^-+0-9eE{marks[0]}]", "", regex=True).str.replace(",", ".")
-        if (numbers := _cast(plain, pa.float64())) is None:
-            return None
-        rows = pa.compute.index_in(pa.array(cells), pa.array(values))
-        return pd.Series(numbers.take(rows).to_numpy(zero_copy_only=False), cells.index)
+        return pd.Series(numbers.to_numpy(zero_copy_only=False), cells.index)
 
     def _times(self, cells: pd.Series, required: bool) -> pd.Series:
         if (times := _cast(cells, pa.timestamp("us"))) is not None:
@@ -113,19 +109,21 @@ class Converter:
 
 
 def _given(cells: pd.Series) -> pd.Series:
-    return cells[cells.notna() & ~cells.str.lower().isin(NOT_A_NUMBER)]
+    return cells.mask(cells.str.lower().isin(NOT_A_NUMBER))
 
 
 def _all_match(cells: pd.Series, pattern: str) -> bool:
-    return all(part.str.fullmatch(f"(?:{pattern})").all() for part in (cells.head(100), cells))
+    parts = (cells.head(100), cells)  # the first is quick to fail
+    return all(part.dropna().str.fullmatch(f"(?:{pattern})").all() for part in parts)
 
 
-def _are_codes(values: pd.Series) -> bool:
+def _are_codes(cells: pd.Series) -> bool:
     """Whether numbers would lose something: 007, 1e5, NA among integers, or 1.10 beside 1.1."""
-    if _all_match(values, PLAIN_INTEGER) or values.str.fullmatch(f"(?:{_CODE})").any():
+    if _all_match(cells, "[^.,]*") or cells.between("00", "09~").any():
         return True
-    padded = values[values.str.contains(r"\.[0-9]*[1-9]0+$")]
-    return bool(values.isin(padded.str.rstrip("0")).any())
+    padded = pd.Series(cells[cells.str.endswith("0")].unique())
+    shorter = padded[padded.str.contains(r"\.[0-9]*[1-9]0+$")].str.rstrip("0")
+    return bool(len(shorter) and cells.isin(shorter).any())
 
 
 def _cast(cells: pd.Series, kind: pa.DataType) -> pa.Array | None:
@@ -138,15 +136,15 @@ def _cast(cells: pd.Series, kind: pa.DataType) -> pa.Array | None:
 def _integers(cells: pd.Series) -> pd.Series | None:
     """The cells as 64-bit integers, if those would be written just as the cells are."""
     integers = _cast(cells, pa.int64())
-    if integers is None or not integers.cast(pa.large_string()).equals(pa.array(cells)):
+    # Only cells that start with a sign or a zero sort before "1".
+    if integers is None or not _all_match(pd.Series(cells[cells < "1"].unique()), PLAIN_INTEGER):
         return None
-    column = pd.Series(pd.arrays.ArrowExtensionArray(integers), cells.index)
-    return column.astype("Int64" if cells.hasnans else "int64")
+    nullable = {pa.int64(): pd.Int64Dtype()} if integers.null_count else {}
+    return integers.to_pandas(types_mapper=nullable.get).set_axis(cells.index)
 
 
 def _layouts(cells: pd.Series) -> list[str]:
     """The date formats that a few of the cells may be in."""
     sample = cells.iloc[np.linspace(0, len(cells) - 1, 12).astype(int)]
-    with warnings.catch_warnings(action="ignore"):  # of each guess that goes against dayfirst
-        guesses = {guess_datetime_format(x, first) for x in sample for first in (True, False)}
+    guesses = {guess_datetime_format(x, first) for x in sample for first in (True, False)}
     return sorted(guess for guess in guesses if guess) or _SHORT_YEARS

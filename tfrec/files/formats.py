@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfrec.files.delimited import decode, read_delimited
+from tfrec.files.delimited import read_delimited, to_utf8
 from tfrec.files.headers import TOP_ROWS, Wanted, find_header, key, under_header
 from tfrec.files.paths import is_data, split_member
 
@@ -38,7 +38,7 @@ def tables_in(
             yield "", _json(source)
         else:
             stream = pa.input_stream(source, "gzip" if name.lower().endswith(".gz") else "detect")
-            yield "", read_delimited(decode(stream.read(), encoding), sep, wanted)
+            yield "", read_delimited(to_utf8(stream.read(), encoding), sep, wanted)
 
     if file.suffix.lower() != ".zip":
         yield from parsed(str(file), file, member)
@@ -62,8 +62,7 @@ def _sheets(source: Any, pattern: str, wanted: Wanted) -> Iterator[tuple[str, pd
         top = book[name].head(TOP_ROWS).to_numpy().tolist()
         place = find_header(top, len(top[0]), wanted)
         header, start = (None, 0) if place is None else (top[place], place + 1)
-        body = pa.Table.from_pandas(book[name][start:], preserve_index=False)
-        yield name, under_header(body, header, wanted)
+        yield name, under_header(book[name][start:].replace("", None), header, wanted)
 
 
 def _parquet(source: Any, path: Path, wanted: Wanted) -> pd.DataFrame:
@@ -79,7 +78,7 @@ def _parquet(source: Any, path: Path, wanted: Wanted) -> pd.DataFrame:
     frame = pd.DataFrame({name: _plain(table[name]) for name in table.column_names})
     # A partitioned folder keeps columns in its folders' names, as in day=2024-01-31.
     folders = dict(unquote(part).split("=", 1) for part in path.parent.parts if "=" in part)
-    values = {name: x.replace("__HIVE_DEFAULT_PARTITION__", "") for name, x in folders.items()}
+    values = {name: None if x == "__HIVE_DEFAULT_PARTITION__" else x for name, x in folders.items()}
     return frame.assign(**{name: x for name, x in values.items() if name not in frame})
 
 

@@ -5,10 +5,9 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 TOP_ROWS = 30  # enough to hold a title, the header and some rows
+SPACES = " \t\xa0\ufeff"  # around a cell; joined files have byte-order marks within
 _NUMBER = re.compile(r"\s*[-+]?[0-9][-0-9.,:/ TZ+]*")  # or a date
 
 
@@ -38,22 +37,31 @@ def find_header(rows: list[list[str]], width: int, wanted: Wanted) -> int | None
     return full[0] if numeric > 1 or not by_place else None
 
 
-def under_header(table: pa.Table, header: list[str] | None, wanted: Wanted) -> pd.DataFrame:
+def under_header(
+    body: pd.DataFrame, header: list[str] | None, wanted: Wanted, spaces: str = SPACES
+) -> pd.DataFrame:
     """The cells, trimmed and named, without blank rows or the repeated headers of joined files."""
-    trimmed = [pc.utf8_trim_whitespace(cells) for cells in table.columns]
-    frame = pa.table(trimmed, [str(n + 1) for n in range(len(trimmed))]).to_pandas()
-    labels = [cell.strip().lstrip("\ufeff") for cell in header or [""] * len(trimmed)]
-    suspects = frame[frame["1"].isin(["", labels[0], f"\ufeff{labels[0]}"])]
-    extra = (suspects == "").all(axis=1) | (suspects.iloc[:, 1:] == labels[1:]).all(axis=1)
-    frame = frame.drop(suspects.index[extra]) if extra.any() else frame
+    frame = pd.DataFrame({n: _trimmed(body[x], spaces) for n, x in enumerate(body)}, copy=False)
+    labels = [cell.strip() for cell in header or [""] * frame.shape[1]]
+    if (suspect := frame[0].isna() | (frame[0] == labels[0])).any():
+        rows = frame[suspect].fillna("")
+        frame = frame.drop(rows.index[(rows == "").all(axis=1) | (rows == labels).all(axis=1)])
     # A separator at each line's end makes an empty column with no name.
-    while len(labels) > len(wanted.names or "1") and not labels[-1] and not any(frame.iloc[:, -1]):
+    while (
+        len(labels) > len(wanted.names or "1") and not labels[-1] and not frame.iloc[:, -1].count()
+    ):
         frame, labels = frame.iloc[:, :-1], labels[:-1]
     if wanted.names and not set(map(key, wanted.names)) <= set(map(key, labels)):
         if len(wanted.names) != len(labels):
             raise ValueError(f"it has {len(labels)} columns, but `names` has {len(wanted.names)}.")
         labels = list(wanted.names)
     return frame.set_axis([x or str(n + 1) for n, x in enumerate(labels)], axis=1)
+
+
+def _trimmed(cells: pd.Series, spaces: str) -> pd.Series:
+    if any(cells.str.startswith(x).any() or cells.str.endswith(x).any() for x in spaces):
+        return cells.str.strip(SPACES).replace("", None)
+    return cells
 
 
 def key(name: Any) -> str:

@@ -1,6 +1,8 @@
 """Reading tables from files as people save them."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 from zipfile import BadZipFile
@@ -15,6 +17,7 @@ from tfrec.files.headers import Wanted, key, places
 from tfrec.files.paths import Paths, table_files
 
 _KINDS = ("id", "text", "number", "time", None)
+_TOTALS = ("total", "totals", "total:", "grandtotal")
 
 
 def read_table(
@@ -62,11 +65,15 @@ def read_table(
                 wanted = wanted._replace(columns=wanted.columns or list(found))
                 converter.comma_lists = table.attrs.pop("sep", None) == ","
                 kept = table[_passing(table, filter, converter)] if filter else table
+                if len(kept) and key(kept.iloc[-1, 0]) in _TOTALS:
+                    raise ValueError("its last row is a total. Delete it, or give a `filter`.")
                 n_filtered += len(table) - len(kept)
                 parts.append(kept.iloc[:, list(found.values())].set_axis(list(found), axis=1))
     frame = _joined(parts)
     with _naming(files[0] if len(files) == 1 else f"{files[0]} to {files[-1]}"):
-        frame = pd.DataFrame({x: converter(frame[x], kinds.get(x)) for x in frame}, copy=False)
+        with _quiet_guesses(), ThreadPoolExecutor() as pool:
+            converted = pool.map(converter, [frame[x] for x in frame], map(kinds.get, frame))
+        frame = pd.DataFrame(dict(zip(frame, converted, strict=True)), copy=False)
     frame.attrs = {"filtered_rows": n_filtered, "dayfirst": converter.found_dayfirst}
     return frame
 
@@ -81,7 +88,8 @@ def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _passing(table: pd.DataFrame, condition: str, converter: Converter) -> Any:
-    named = {x: converter(table[x], None) for x in table if key(x) in key(condition)}
+    with _quiet_guesses():
+        named = {x: converter(table[x], None) for x in table if key(x) in key(condition)}
     with connection() as database:
         database.execute("SET enable_external_access = false")
         rows = database.from_df(pd.DataFrame(named or table, table.index))
@@ -90,6 +98,11 @@ def _passing(table: pd.DataFrame, condition: str, converter: Converter) -> Any:
         except duckdb.Error as error:
             problem = str(error).splitlines()[0]
             raise ValueError(f"`filter` must be a condition in SQL. {problem}") from error
+
+
+def _quiet_guesses() -> warnings.catch_warnings:
+    """pandas warns of each guess at a date's format that goes against `dayfirst`."""
+    return warnings.catch_warnings(action="ignore", category=UserWarning)
 
 
 @contextmanager
