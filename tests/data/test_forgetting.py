@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tfrec
 from tests.data.held import held_rows, stored
@@ -104,3 +106,14 @@ def test_values_that_others_share_are_encoded_as_before():
     data = EncodedData.of(tfrec.Dataset(rows, user_features={"children": tfrec.Number()}))
     after = data.without_users([0, 1, 2])[0].without_users([3, 4, 5])[0]
     assert (after.users.fields.encode(rows) != data.users.fields.encode(rows)).nnz == 0
+
+
+@given(st.lists(st.integers(0, 9), min_size=3, max_size=20), st.integers(1, 19))
+def test_knots_stay_in_strict_order_and_lose_a_value_that_was_only_theirs(values, n_forgotten):
+    rows = ROWS[: len(values)].assign(x=np.array(values) * 7.0 + 11)
+    data = EncodedData.of(tfrec.Dataset(rows, user_features={"x": tfrec.Number()}))
+    gone = rows[: min(n_forgotten, len(rows) - 1)]
+    (field,) = data.without_users(gone)[0].users.fields
+    assert (np.diff(field.fitted.statistics) > 0).all()
+    only_theirs = {*gone["x"]} - {*rows["x"][len(gone) :]}
+    assert only_theirs.isdisjoint(field.fitted.statistics[~field.fitted.values.str.startswith("~")])

@@ -54,8 +54,11 @@ def test_positions_stay_positions_when_they_come_to_look_like_dates():
     assert timed(np.arange(50_000)).parsed["time"].tolist() == list(range(50_000))
 
 
-def test_a_clock_that_starts_at_zero_keeps_its_order():
-    assert (np.diff(timed(np.arange(200) * 10**10).parsed["time"]) > 0).all()
+@pytest.mark.parametrize("end", [1e5, 2.6e9, 5e10, 4e12, 1e15])
+def test_a_clock_that_starts_at_zero_keeps_its_unit(end):
+    ticks = np.linspace(0, end, 100_000)
+    seconds = timed(ticks).parsed["time"]
+    np.testing.assert_allclose(seconds / seconds[-1], ticks / end, atol=1e-9)
 
 
 def test_the_same_events_in_any_unit_count_once():

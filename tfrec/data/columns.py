@@ -37,7 +37,7 @@ class Columns:
         if self.user == self.item:
             raise ValueError(f"The user and the item can't both be the column {self.user!r}.")
 
-    def by_role(self) -> dict[str, str]:
+    def by_role(self) -> dict[str, Any]:
         return {role: name for role in ROLES if (name := getattr(self, role)) is not None}
 
 

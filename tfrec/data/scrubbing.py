@@ -15,6 +15,7 @@ from tfrec.data.features import Feature, Fitted, Number, Vector
 ERASED = "\0"  # starts the label of a value that is gone
 MOVED = "~"  # starts the label of a knot that is nobody's value
 ON_KNOT = 1 - 1e-5  # the weight of a row whose value is the knot itself
+MIN_GAP = 1e-9  # of the largest value: it keeps moved knots in strict order
 CENTRE_STEPS = 8  # a scrubbed centre is rounded to this fraction of a typical deviation
 
 
@@ -43,19 +44,20 @@ def _with_moved_knots(fitted: Fitted, kept: sparse.csr_array, dropped: sparse.cs
     )
     # A value beyond an outer knot is encoded as that knot, so it only seems to share it.
     shared[[0, -1]] &= ~theirs[[0, -1]]
-    values = np.unique(_decoded(kept[np.flatnonzero(np.diff(kept.indptr))], knots))
-    if not len(values):
-        values = np.zeros(1)
-    for position in np.flatnonzero(~shared & ~fitted.values.str.startswith(MOVED)):
+    values = np.unique(kept[np.flatnonzero(np.diff(kept.indptr))].astype(np.float64) @ knots)
+    values = values if len(values) else np.zeros(1)
+    moved = np.flatnonzero(~shared & ~fitted.values.str.startswith(MOVED))
+    gap = MIN_GAP * (np.abs(values).max() or 1.0)
+    for position in moved:
         nearest = values[np.argsort(np.abs(values - knots[position]))[:2]]
         # Not halfway, which among evenly spaced values is the very one that was dropped.
-        knots[position] = (2 * nearest[0] + nearest[-1]) / 3
-        labels[position] = MOVED * (len(nearest) > 1) + f"{knots[position]:.6g} #{position}"
-    return Fitted(pd.Index(labels, dtype="str"), np.maximum.accumulate(knots))
-
-
-def _decoded(rows: sparse.csr_array, knots: np.ndarray) -> np.ndarray:
-    return rows.astype(np.float64) @ knots
+        between = (2 * nearest[0] + nearest[-1]) / 3
+        knots[position] = max(between, knots[position - 1] + gap) if position else between
+    for position in moved[::-1]:
+        if position + 1 < len(knots):
+            knots[position] = min(knots[position], knots[position + 1] - gap)
+        labels[position] = f"{MOVED if len(values) > 1 else ''}{knots[position]}"
+    return Fitted(pd.Index(labels, dtype="str"), knots)
 
 
 def _with_coarse_centre(fitted: Fitted, kept: sparse.csr_array) -> Fitted:

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from tfrec.data.fields import Field, Fields
 from tfrec.data.forgetting import Forgotten
 from tfrec.data.graph import Graph
 from tfrec.data.ids import Vocabulary, is_text
+from tfrec.data.times import LIKELY_SECONDS
 
 # These classes' names and fields are the file format: a new field needs a default, and any other
 # change a migration.
@@ -46,7 +47,12 @@ def save_data(data: EncodedData, folder: Path) -> None:
 
 def load_data(folder: Path) -> EncodedData:
     with np.load(folder / "data.npz", allow_pickle=False) as arrays:
-        return _unpack(json.loads((folder / "data.json").read_text(encoding="utf-8")), arrays)
+        data = _unpack(json.loads((folder / "data.json").read_text(encoding="utf-8")), arrays)
+    if data.columns.dated is None and data.columns.time is not None:
+        # Format 1 held numeric dates as they were written, so later ones must be read that way too.
+        dated = LIKELY_SECONDS[0] <= np.median(data.events.columns["time"]) < LIKELY_SECONDS[1]
+        data = replace(data, columns=replace(data.columns, dated=bool(dated)))
+    return data
 
 
 def checksum(data: EncodedData) -> int:

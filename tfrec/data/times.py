@@ -9,7 +9,7 @@ from tfrec.data.columns import blank_cells, refuse_cells
 FIRST_DATE = 1e8
 # 1e11 is the year 5138 in seconds and 1973 in milliseconds, so size tells an epoch's unit.
 _UNIT_BOUNDS = (1e11, 1e14, 1e17)
-_LIKELY_SECONDS = (3e8, 4.1e9)  # 1979 to 2099
+LIKELY_SECONDS = (3e8, 4.1e9)  # 1979 to 2099
 _SERIAL_DAYS = (29_221, 60_000)  # 1980 to 2064, in a spreadsheet's days
 _SERIAL_1970 = 25_569
 _COMPACT_YEARS = (1900, 2100)
@@ -25,11 +25,9 @@ def is_dated(column: pd.Series) -> bool:
     if sample.dtype.kind not in "iuf":
         return bool((np.abs(_datetime_seconds(sample)) >= FIRST_DATE).any())
     numbers = sample.to_numpy(np.float64)
-    return bool(
-        _within(numbers, *_SERIAL_DAYS).mean() > 0.99
-        or (~np.isnan(_compact_seconds(numbers))).mean() >= 0.5
-        or (np.abs(numbers) >= FIRST_DATE).mean() >= 0.5
-    )
+    compact = ~np.isnan(_compact_seconds(numbers))
+    dates = compact | _within(numbers, *_SERIAL_DAYS) | (np.abs(numbers) >= FIRST_DATE)
+    return bool(dates.mean() > 0.99 or compact.mean() >= 0.5)
 
 
 def to_seconds(column: pd.Series, dated: bool | None = False) -> np.ndarray:
@@ -48,8 +46,10 @@ def to_seconds(column: pd.Series, dated: bool | None = False) -> np.ndarray:
         known = _number_seconds(cells, bool(dated))
     else:
         known = _datetime_seconds(cells)
-    seconds = np.full(len(column), np.nan)
-    seconds[~blank] = known
+    seconds = known
+    if blank.any():
+        seconds = np.full(len(column), np.nan)
+        seconds[~blank] = known
     problem = "must hold datetimes, ISO 8601 strings, epoch numbers or dates like 20240131"
     refuse_cells(column, ~np.isfinite(seconds) & ~blank, problem)
     return seconds
@@ -73,15 +73,22 @@ def _datetime_seconds(cells: pd.Series) -> np.ndarray:
 
 def _number_seconds(cells: pd.Series, dated: bool) -> np.ndarray:
     numbers = cells.to_numpy(np.int64 if cells.dtype.kind == "i" else np.float64)
-    if not dated or not len(numbers):
+    if (
+        not dated
+        or _within(
+            np.array([numbers.min(initial=2**62), numbers.max(initial=0)]), *LIKELY_SECONDS
+        ).all()
+    ):
         return _epoch_seconds(numbers)
     # Days past the usual range still count, so that a clock that has started in it runs on.
     serial = _within(numbers, _SERIAL_DAYS[0] / 2, 1e6)
     compact = _has_compact_form(numbers, 8)
-    # The longer forms are also milliseconds in 1976 or 2611, so most of the column must agree.
+    # The longer forms are also milliseconds in 1976 or 2611, so half of the column must agree.
     longer = _has_compact_form(numbers, 12) | _has_compact_form(numbers, 14)
-    compact |= longer & ((compact | longer).mean() >= 0.5)
-    if not (serial | compact).any():
+    compact |= longer & (2 * np.count_nonzero(compact | longer) >= len(numbers))
+    n_dates = np.count_nonzero(serial | compact)
+    # A clock that starts near 0 passes through these ranges, and through those between them.
+    if n_dates <= np.count_nonzero(_within(numbers, 1e6, LIKELY_SECONDS[0]) & ~compact):
         return _epoch_seconds(numbers)
     seconds = np.empty(len(numbers))
     seconds[serial] = np.round((numbers[serial] - _SERIAL_1970) * 86_400.0, 3)
@@ -111,17 +118,20 @@ def _compact_seconds(numbers: np.ndarray) -> np.ndarray:
 
 def _epoch_seconds(numbers: np.ndarray) -> np.ndarray:
     """Seconds or milli-, micro- or nanoseconds as seconds. One instant gives one float in each."""
-    sizes = np.abs(numbers)
+    sizes = np.abs(numbers) if numbers.min(initial=0) < 0 else numbers
     lowest, highest = np.searchsorted(
         _UNIT_BOUNDS, [sizes.min(initial=2**62), sizes.max(initial=0)]
     )
     if lowest >= highest:
         return _in_seconds(numbers, highest)
     units = np.searchsorted(_UNIT_BOUNDS, sizes)
-    likely = _within(numbers / 1000.0**units, *_LIKELY_SECONDS)
-    if likely.mean() < 0.5:  # a clock that starts near 0 has one unit
-        return _in_seconds(numbers, highest)
-    usual = np.bincount(units[likely]).argmax()
+    likely = _within(numbers / 1000.0**units, *LIKELY_SECONDS)
+    usual = np.bincount(units[likely], minlength=1).argmax()
+    n_unlikely, n_other_unit = (
+        np.count_nonzero(numbers[x]) for x in (~likely, likely & (units != usual))
+    )
+    if likely.mean() < 0.5 or (usual == highest and n_unlikely > n_other_unit):
+        return _in_seconds(numbers, highest)  # a clock that starts near 0 has one unit
     seconds = np.full(len(numbers), np.nan)  # stays so where no unit makes a time of the number
     for unit in np.unique(units):
         rows = np.where(likely, units == unit, (units <= usual) & (usual == unit))
