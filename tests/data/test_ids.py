@@ -107,3 +107,9 @@ def test_only_a_whole_number_has_two_spellings():
 def test_a_number_is_refused_where_it_may_have_lost_its_zeros():
     with pytest.raises(TypeError, match="are strings, but 7 is a number"):
         vocabulary(["007", "12", "A"], [7])
+
+
+def test_ids_written_as_floats_match_a_table_of_integers():
+    events = pd.DataFrame({"user": 1, "item": ["7.0", "8.0"]})
+    data = EncodedData.of(tfrec.Dataset(events, items=pd.DataFrame({"item": [7, 9]})))
+    assert sorted(data.items.vocabulary.ids) == [7, 8, 9]

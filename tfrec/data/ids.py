@@ -235,6 +235,6 @@ def match_id_types(
     if sum(numeric) == 1:
         side = numeric.index(True)
         other = clean_ids(frames[1 - side][name].dropna().drop_duplicates())
-        if is_text(other) and not np.all(other.str.fullmatch(PLAIN_INTEGER)):
+        if is_text(other) and not np.all(other.str.fullmatch(WHOLE_NUMBER)):
             frames[side] = frames[side].astype({name: "str"})
     return frames[0], frames[1]

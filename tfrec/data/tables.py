@@ -45,7 +45,8 @@ def logged_columns(
         if table is not None and (name in table.columns or name not in events.columns):
             get_column(table, name, f"{side} table")
         else:
-            get_column(events, name, "events" if table is not None else f"events (no {side} given)")
+            where = "events" if table is not None else f"events, and no {side} table was given"
+            get_column(events, name, where)
             logged.append(name)
     return logged
 
