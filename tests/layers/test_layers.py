@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 from scipy.special import expit, softmax
 
+from tests.layers import time_equations
 from tfrec import layers
 
 RNG = np.random.default_rng(0)
@@ -129,6 +130,7 @@ CASES = {
         [IDS],
         lambda x, ids: x.embeddings.numpy()[ids, :3],
     ),
+    **time_equations.CASES,
 }
 
 
@@ -157,13 +159,15 @@ def test_layer_follows_its_equations(name):
 def test_layer_works_in_a_functional_model_that_is_saved(name, tmp_path):
     options, inputs, _ = CASES[name]
     layer = built(name)
-    symbols = [
-        keras.Input(x.shape[1:], dtype=x.dtype.name, sparse=isinstance(x, tf.SparseTensor))
-        for x in inputs
-    ]
+    symbols = keras.tree.map_structure(
+        lambda x: keras.Input(
+            x.shape[1:], dtype=x.dtype.name, sparse=isinstance(x, tf.SparseTensor)
+        ),
+        inputs,
+    )
     keras.Model(symbols, layer(*symbols)).save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
-    tensors = [keras.ops.convert_to_tensor(x) for x in inputs]
+    tensors = keras.tree.map_structure(keras.ops.convert_to_tensor, inputs)
     keras.tree.map_structure(np.testing.assert_allclose, loaded(tensors), layer(*inputs))
     config = loaded.layers[-1].get_config()
     assert all(np.array_equal(config[key], value) for key, value in options.items())

@@ -9,7 +9,11 @@ from tfrec.layers.lookup import Lookup
 from tfrec.layers.mlp_interaction import MLPInteraction
 from tfrec.layers.orthogonal_mapping import OrthogonalMapping
 from tfrec.layers.preference_gate import PreferenceGate
+from tfrec.layers.repeat import Repeat
 from tfrec.layers.stacked_denoising_autoencoder import StackedDenoisingAutoencoder
+from tfrec.layers.taste_fade import TasteFade
+from tfrec.layers.taste_scale import TasteScale
+from tfrec.layers.trend import Trend
 from tfrec.layers.user_memory_network import UserMemoryNetwork
 from tfrec.layers.variational_embedding import VariationalEmbedding
 
@@ -23,7 +27,11 @@ __all__ = [
     "MLPInteraction",
     "OrthogonalMapping",
     "PreferenceGate",
+    "Repeat",
     "StackedDenoisingAutoencoder",
+    "TasteFade",
+    "TasteScale",
+    "Trend",
     "UserMemoryNetwork",
     "VariationalEmbedding",
 ]
