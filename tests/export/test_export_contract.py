@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter
 
 import tfrec
+from tests.export.apps import App
 from tests.support import CASES, SHOP, assert_same_lists, fitted, run_python, splits
 from tfrec.export.archive import session
 from tfrec.export.exported import ExportedModel
@@ -120,41 +120,6 @@ def test_the_cpp_loader_opens_every_export_without_tfrec(exports):
         )
 
 
-def run_tflite(path, history, users, k, exclude, device):
-    """Feeds the file as an app would, and returns the lists with raw ids."""
-    maps = json.loads(path.with_name(path.name + ".json").read_text())
-    number = {item: n + 1 for n, item in enumerate(maps["items"])}
-    runner = Interpreter(str(path)).get_signature_runner()
-
-    def padded(column, dtype):
-        rows = [column[(history["user"] == user).to_numpy()].to_numpy() for user in users]
-        return np.array([np.pad(row, (0, max(map(len, rows)) - len(row))) for row in rows], dtype)
-
-    inputs = {"history": padded(history["item"].map(number), np.int32), "k": np.int32([k])}
-    inputs["exclude"] = np.int32([[number[item] for item in exclude]] * len(users))
-    for name in runner.get_input_details().keys() - inputs.keys():
-        if name == "context_device":
-            inputs[name] = np.int32([maps["context"][name][device]] * len(users))
-        elif name == "history_context_device":
-            inputs[name] = padded(
-                history["device"].map(maps["context"]["context_device"]), np.int32
-            )
-        else:
-            inputs[name] = padded(history[name.removeprefix("history_")], np.float32)
-    outputs = runner(**inputs)
-    assert np.isfinite(outputs["scores"]).all()
-    row, place = np.nonzero(outputs["items"])
-    items = np.array(maps["items"])[outputs["items"][row, place] - 1]
-    return pd.DataFrame(
-        {
-            "user": np.array(users)[row],
-            "item": items,
-            "score": outputs["scores"][row, place],
-            "rank": place + 1,
-        }
-    )
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_tflite_agrees_with_python_and_holds_no_user(name, tmp_path):
     model = fitted(name)
@@ -164,7 +129,7 @@ def test_tflite_agrees_with_python_and_holds_no_user(name, tmp_path):
         history = long_history(name, users, length)
         frame = pd.DataFrame({"user": users, "device": "phone"})
         expected = model.recommend(frame, k, history=history, exclude=[1, 2, 9])
-        assert_same_lists(run_tflite(path, history, users, k, [1, 2], "phone"), expected, atol=2e-3)
+        assert_same_lists(App(path).recommend(history, users, k, [1, 2]), expected, atol=2e-3)
     assert b"Flex" not in path.read_bytes()
 
     # Had the file any user's id, vector or history, it would change when the users are removed.
@@ -192,6 +157,6 @@ def test_quantised_tables_are_smaller_and_give_nearly_the_same_lists(name, tmp_p
     for quantize in (False, True):
         path = tfrec.export.tflite(fitted(name), tmp_path / f"{quantize}.tflite", quantize=quantize)
         sizes.append(max(map(len, constants(path))))
-        lists.append(run_tflite(path, history, users, 10, [1], "phone"))
-    assert sizes[1] <= sizes[0] / 3 or name == "DUMN"  # its largest constant here is a dense layer
+        lists.append(App(path).recommend(history, users, 10, [1]))
+    assert sizes[1] <= sizes[0] / 3
     assert len(lists[0].merge(lists[1], on=["user", "item"])) >= 0.95 * len(lists[0])

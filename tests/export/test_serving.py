@@ -240,9 +240,12 @@ def test_versions_count_up_and_concurrent_exports_get_their_own(tmp_path):
 def test_an_export_that_disagrees_with_the_model_is_not_published(tmp_path, monkeypatch):
     visible = []
 
-    def wrong(self, x, ranked):
+    right = serving.Signatures._lists
+
+    def wrong(*arguments):
         visible.extend(entry.name for entry in tmp_path.iterdir())
-        return {"items": self.item_ids.rows(ranked[0]), "scores": ranked[1] + 1}
+        outputs = right(*arguments)
+        return outputs | {"scores": outputs["scores"] + 1}
 
     monkeypatch.setattr(serving.Signatures, "_lists", wrong)
     with pytest.raises(RuntimeError, match="not published"):

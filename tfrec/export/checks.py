@@ -10,12 +10,11 @@ import pandas as pd
 from ai_edge_litert.interpreter import Interpreter
 
 from tfrec.data.events import SIGNALS
-from tfrec.data.ids import is_text
 from tfrec.export.archive import Arrays, session
 from tfrec.export.exported import ExportedModel
-from tfrec.export.signatures import wire_ids
+from tfrec.export.wire import wire_ids
 from tfrec.models.base import Recommender
-from tfrec.ranking.top_k import RULED_OUT
+from tfrec.ranking.top_k import USED_ABOVE
 
 
 def checked_requests(
@@ -42,42 +41,53 @@ def _answers(model: Recommender, call: Any, k: int, exclude: Any) -> Iterator[tu
     served, names = ExportedModel(call), model.data.columns
     users, items = model.data.users.vocabulary.ids[:3], model.data.items.vocabulary.ids[:20]
     listed, recent = {"candidates": items}, {"history": items[:2]}
-    for options in ({}, listed, recent, listed | recent):
+    timed = {} if names.time is None else {"at": "any"}
+    attributes = model.data.items.attributes.columns
+    rules = {"at_most": {attributes[0]: 2}} if len(attributes) else {}
+    calls: list[dict[str, Any]] = [{}, listed, recent, listed | recent]
+    if timed or rules:
+        calls += [recent | timed | rules, listed | recent | timed | rules]
+    for options in calls + [rules] * bool(rules):
         found = served.recommend(users, k, **options)
         expected = model.recommend(users, k, exclude=exclude, **options)
         yield f"recommend({', '.join(options)})", found["score"], expected["score"]
 
     scores = call("serving_default", {"user": wire_ids(users, users.dtype != np.int64)})["scores"]
     expected = model.recommend(users, k, exclude=exclude)
-    yield "serving_default", scores[scores > RULED_OUT / 2], expected["score"]
+    yield "serving_default", scores[scores > USED_ABOVE], expected["score"]
 
     pairs = pd.DataFrame({names.user: users[:1].repeat(len(items)), names.item: items})
     predictions = served.predict(pairs)
     offered = ~np.isnan(predictions)
     yield "score", predictions[offered], model.predict(pairs)[offered]
+    if timed:  # a missing time is the default one
+        at_default = served.predict(pairs.join(pd.Series(np.nan, pairs.index, name=names.time)))
+        yield "score_full", at_default[offered], predictions[offered]
 
-    found = served.explain(users[:1], items[:1])
-    expected = model.explain(users[:1], items[:1])
-    yield "explain", [found["contribution"].sum()], [expected["contribution"].sum()]
+    for history in (None, items[1:3]):
+        sums = (
+            x.explain(users[:1], items[:1], history)["contribution"].sum() for x in (served, model)
+        )
+        yield "explain", *([total] for total in sums)
 
-    if model.knows_similarity:
-        expected = model.similar_items(items[:2], k, exclude=exclude)
-        yield "similar_items", served.similar_items(items[:2], k)["score"], expected["score"]
+    for options in [{}] + [rules] * bool(rules) if model.knows_similarity else []:
+        found = served.similar_items(items[:2], k, **options)
+        expected = model.similar_items(items[:2], k, exclude=exclude, **options)
+        yield "similar_items", found["score"], expected["score"]
 
 
 def check_tflite(model: Recommender, content: bytes, exclude: Any, tolerance: float) -> None:
     """Compares a new user's list, at two batch sizes."""
     runner = Interpreter(model_content=content).get_signature_runner()
     items = model.data.items.vocabulary.ids[:3]
-    stranger = _stranger(model.data.users.vocabulary.ids)
-    expected = model.recommend([stranger], 5, history=items, exclude=exclude)["score"].to_numpy()
+    expected = model.recommend(k=5, history=items, exclude=exclude)["score"].to_numpy()
     for batch in (1, 2):
         history = np.tile(np.arange(1, len(items) + 1, dtype=np.int32), (batch, 1))
         inputs = {"history": history, "k": np.array([5], np.int32)}
         for name, details in runner.get_input_details().items():
-            listed = name == "exclude" or name.startswith("history")
+            listed = name.startswith(("exclude", "history", "rule"))
             shape = history.shape if listed else (batch, *details["shape"][1:])
-            blank = 0 if details["dtype"] == np.int32 else np.nan
+            blank = {np.float32: np.nan, np.int64: -1}.get(details["dtype"], 0)
             missing = SIGNALS.get(name.removeprefix("history_"), blank)
             inputs.setdefault(name, np.full(shape, missing, details["dtype"]))
         found = runner(**inputs)["scores"][-1, : len(expected)]
@@ -85,10 +95,3 @@ def check_tflite(model: Recommender, content: bytes, exclude: Any, tolerance: fl
             raise RuntimeError(
                 "The TFLite file was not written, since its scores differ from the model's."
             )
-
-
-def _stranger(users: pd.Index) -> Any:
-    """An id that is none of these."""
-    if is_text(users):
-        return max(users, key=len) + "?"
-    return int(pd.RangeIndex(len(users) + 1).difference(users)[0])

@@ -1,19 +1,22 @@
 """A gRPC client for TF Serving."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any
 
 import grpc
 import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 from tfrec.export.archive import Arrays
-from tfrec.export.exported import ExportedModel
+from tfrec.export.calls import Call, Calls
+from tfrec.export.exported import Answers, ExportedModel
 
 _ERRORS: dict[Any, tuple[type[Exception], str]] = {
     grpc.StatusCode.DEADLINE_EXCEEDED: (TimeoutError, "did not answer in time"),
     grpc.StatusCode.UNAVAILABLE: (ConnectionError, "can't be reached"),
     grpc.StatusCode.NOT_FOUND: (LookupError, "has no such model or version"),
     grpc.StatusCode.INVALID_ARGUMENT: (ValueError, "refused the request"),
+    grpc.StatusCode.FAILED_PRECONDITION: (ValueError, "has no such signature"),
 }
 
 
@@ -33,7 +36,7 @@ class Client(ExportedModel):
     Args:
         address: The server's gRPC `host:port`.
         name: The model's name on the server.
-        version: A version to pin; by default the latest.
+        version: A version to pin; by default the latest, whose columns and rules it follows.
         timeout: The deadline of each request, in seconds.
         tls: True to use TLS with the system's roots, or `grpc.ssl_channel_credentials(...)`.
 
@@ -53,7 +56,6 @@ class Client(ExportedModel):
         timeout: float = 5.0,
         tls: bool | grpc.ChannelCredentials = False,
     ) -> None:
-        super().__init__(self._predict)
         self.address, self.name, self.version, self.timeout = address, name, version, timeout
         options = [("grpc.max_receive_message_length", 2**28)]
         if tls:
@@ -63,6 +65,8 @@ class Client(ExportedModel):
         else:
             self._channel = grpc.insecure_channel(address, options)
         self._service = prediction_service_pb2_grpc.PredictionServiceStub(self._channel)
+        self._described_version = 0
+        super().__init__(self._predict, self._channel.close)
 
     def _predict(self, signature: str, inputs: Arrays) -> Arrays:
         try:
@@ -76,13 +80,23 @@ class Client(ExportedModel):
             raise kind(
                 f"The server at {self.address} {problem} (model {self.name!r}): {error.details()}"
             ) from error
+        answering = response.model_spec.version.value
+        if signature == "describe":
+            self._described_version = answering
+        elif answering != self._described_version:
+            self._calls = None
         return {key: tf.make_ndarray(tensor) for key, tensor in response.outputs.items()}
 
-    def close(self) -> None:
-        self._channel.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def _ask(self, make_call: Callable[[Calls], Call]) -> tuple[Calls, Call, Answers]:
+        """Asks again if the call was made for a version that the server has since replaced."""
+        calls = self.calls
+        try:
+            answered = super()._ask(make_call)
+        except (TypeError, ValueError):  # the new version may take what the old one did not
+            self._calls = None
+            if self.calls.description == calls.description:
+                raise
+        else:
+            if self.calls.description == calls.description:
+                return answered
+        return super()._ask(make_call)

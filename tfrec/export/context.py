@@ -8,11 +8,12 @@ import tensorflow as tf
 
 from tfrec.data.features import Category, Number, Vector
 from tfrec.data.fields import Field, Fields
+from tfrec.export.wire import with_nan
 
 
 def input_names(fields: Fields) -> list[str]:
     """A name for each field's input that TensorFlow accepts: `context_` and the column's name."""
-    names = ["context_" + re.sub(r"[^a-z0-9_]", "_", field.name.lower()) for field in fields]
+    names = ["context_" + re.sub(r"[^a-z0-9_]", "_", str(field.name).lower()) for field in fields]
     return [name if names.count(name) == 1 else f"{name}_{n}" for n, name in enumerate(names)]
 
 
@@ -45,7 +46,7 @@ def encode(fields: Fields, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]
             situations[f"situation{len(situations)}"] = tf.reduce_max(values, 1, keepdims=True)
         else:
             to_weights = _shares if isinstance(field.feature, Number) else _direction
-            weights = to_weights(inputs[name], field.fitted.statistics)
+            weights = to_weights(with_nan(inputs[name]), field.fitted.statistics)
             values = tf.zeros_like(weights, tf.int32) + field.columns
         bags.append((values, weights))
     if not bags:

@@ -1,178 +1,156 @@
 """A model's verbs over an exported model's signatures, wherever those run."""
 
 import json
-from collections.abc import Callable, Iterator
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from tfrec.data.arrays import batches_by_length
-from tfrec.data.columns import Columns, get_column
+from tfrec.data.columns import Columns
 from tfrec.data.dataset import Dataset
-from tfrec.data.events import SIGNALS
-from tfrec.data.features import Number, cell_text
-from tfrec.data.ids import Vocabulary, as_column, clean_ids
-from tfrec.export.archive import Arrays
-from tfrec.export.signatures import wire_ids
-from tfrec.ranking.arguments import Lists, checked_k, fresh_events
+from tfrec.export.archive import Arrays, session
+from tfrec.export.calls import Call, Calls
+from tfrec.files.paths import local_path
 from tfrec.ranking.explanations import largest_first, rows_frame
-from tfrec.ranking.top_k import RULED_OUT
-from tfrec.ranking.verbs import ranked_frame
+from tfrec.ranking.frames import list_frame, used_slots
+from tfrec.ranking.top_k import USED_ABOVE
 
-MAX_ROWS, MAX_CELLS = 64, 100_000  # in one request
+Answers = list[tuple[np.ndarray, Arrays]]  # the rows of each batch, and their outputs
 
 
 class ExportedModel:
     """DataFrames in and out of the SavedModel's signatures.
 
     Args:
-        call: Runs the named signature on a dict of arrays.
+        run: Runs the named signature on a dict of arrays.
+        close: Frees whatever `run` holds.
     """
 
-    def __init__(self, call: Callable[[str, Arrays], Arrays]) -> None:
-        self._call = call
+    def __init__(
+        self, run: Callable[[str, Arrays], Arrays], close: Callable[[], Any] = lambda: None
+    ) -> None:
+        self._run, self._close = run, close
+        self._calls: Calls | None = None
 
-    @cached_property
-    def _description(self) -> dict[str, Any]:
-        return json.loads(self._call("describe", {"rows": np.zeros(1, np.int32)})["description"][0])
+    @property
+    def calls(self) -> Calls:
+        calls = self._calls
+        if calls is None:
+            outputs = self._run("describe", {"rows": np.zeros(1, np.int32)})
+            calls = self._calls = Calls(json.loads(outputs["description"][0]))
+        return calls
 
-    @cached_property
+    @property
     def columns(self) -> Columns:
         """The training column names."""
-        return Columns(**self._description["columns"])
+        return self.calls.columns
 
     def recommend(
         self,
-        users: Any,
+        users: Any = None,
         k: int = 10,
         exclude_seen: bool = True,
         candidates: Any = None,
         exclude: Any = None,
         history: Any = None,
+        at: Any = None,
+        where: Any = None,
+        at_most: Any = None,
+        boost: Any = None,
     ) -> pd.DataFrame:
-        """As the model's. A user's features are always the stored ones."""
-        ids, inputs = self._users(users)
-        inputs |= {
-            "k": np.full(len(ids), checked_k(k)),
-            "exclude_seen": np.full(len(ids), bool(exclude_seen)),
-        }
-        lists = {"exclude": self._item_lists(ids, exclude, self.columns.item)}
-        if candidates is not None:
-            lists["candidates"] = self._item_lists(ids, candidates, self.columns.item)
-        if history is not None:
-            lists["history"] = self._history(ids, history)
-        signature = ("recommend" if candidates is None else "rank") + (
-            "" if history is None else "_from_history"
-        )
-        return self._frame(ids, self.columns.item, self._answers(signature, inputs, lists))
+        """As the model's, given users or a history. A user's features are the stored ones."""
+        arguments = (users, k, exclude_seen, candidates, exclude, history, at)
+        rules = {"where": where, "at_most": at_most, "boost": boost}
+        calls, call, answers = self._ask(lambda x: x.recommend(*arguments, **rules))
+        return _lists(calls, call, answers, calls.columns.item)
 
-    def similar_items(self, items: Any, k: int = 10, exclude: Any = None) -> pd.DataFrame:
+    def similar_items(
+        self,
+        items: Any,
+        k: int = 10,
+        exclude: Any = None,
+        where: Any = None,
+        at_most: Any = None,
+        boost: Any = None,
+    ) -> pd.DataFrame:
         """As the model's. An unknown item has no rows."""
-        ids = as_column(items, self.columns.item)
-        inputs = {"item": self._encode(ids, "item"), "k": np.full(len(ids), checked_k(k))}
-        lists = {"exclude": self._item_lists(ids, exclude, "similar")}
-        return self._frame(ids, "similar", self._answers("similar_items", inputs, lists))
+        rules = {"where": where, "at_most": at_most, "boost": boost}
+        return _lists(*self._ask(lambda x: x.similar_items(items, k, exclude, **rules)), "similar")
 
     def predict(self, pairs: pd.DataFrame | Dataset) -> np.ndarray:
-        """As the model's for rows with no time. An item that the export leaves out gets NaN."""
-        frame = pairs.interactions if isinstance(pairs, Dataset) else pairs
-        items = self._encode(get_column(frame, self.columns.item, "pairs"), "item")
-        lists = {
-            "candidates": Lists(np.arange(len(frame)), np.ones(len(frame), int), {"item": items})
-        }
-        predictions = np.zeros(len(frame), np.float32)
-        for rows, outputs in self._answers("score", self._users(frame)[1], lists):
+        """As the model's for a DataFrame. An item that the export leaves out gets NaN."""
+        _, call, answers = self._ask(lambda x: x.predict(pairs))
+        predictions = np.zeros(len(call.asked), np.float32)
+        for rows, outputs in answers:
             predictions[rows] = outputs["predictions"][:, 0]
-        return np.where(predictions > RULED_OUT / 2, predictions, np.nan)
+        return np.where(predictions > USED_ABOVE, predictions, np.nan)
 
-    def explain(self, user: Any, item: Any) -> pd.DataFrame:
+    def explain(self, user: Any, item: Any, history: Any = None, at: Any = None) -> pd.DataFrame:
         """As the model's, with a row for each field and not for each of its values."""
-        asked = {"item": self._encode(as_column(item, self.columns.item), "item")}
-        outputs = self._call("explain", self._users(user)[1] | asked)
-        if not outputs["known"][0]:
+        calls, _, [(_, outputs)] = self._ask(lambda x: x.explain(user, item, history, at))
+        row = {name: values[0] for name, values in outputs.items()}
+        if not row["known"]:
             raise ValueError(f"The model does not know the item {item!r}.")
-        names, history = [name.decode() for name in outputs["parts"][0]], {}
-        if "history_items" in outputs:
-            shares = outputs["history_contributions"][0]
-            used = shares > RULED_OUT / 2
-            ids = self._decode(outputs["history_items"][0][used])
-            history = dict(zip(ids, shares[used], strict=True))
-        frame = rows_frame(dict(zip(names, outputs["contributions"][0], strict=True)), history)
-        if "attention" in outputs:
-            frame["attention"] = [np.nan, *outputs["attention"][0]]
+        parts = dict(zip(_texts(row["parts"]), row["contributions"], strict=True))
+        shares, names = {}, []
+        if "history_items" in row:
+            used = row["history_contributions"] > USED_ABOVE
+            ids = calls.decode_items(row["history_items"][used])
+            shares = dict(zip(ids, row["history_contributions"][used], strict=True))
+            names = row["history_names"][used] if "history_names" in row else []
+        frame = rows_frame(parts, shares)
+        if "attention" in row:  # of the parts that follow the baseline
+            frame["attention"] = pd.Series(row["attention"], range(1, len(row["attention"]) + 1))
+        if (column := calls.description["item_name"]) is not None:
+            frame[column] = pd.Series(_texts(names), range(len(parts), len(parts) + len(names)))
         return largest_first(frame)
 
-    def _encode(self, ids: pd.Series, role: str) -> np.ndarray:
-        dtype = self._description["id_types"][role]
-        example = Vocabulary(str(ids.name), pd.Index(["id"] if dtype == "str" else [1]))
-        return wire_ids(example.comparable(clean_ids(ids)), text=dtype != "int64")
+    def close(self) -> None:
+        """Frees the connection or the loaded model. A `with` block does this at its end."""
+        self._close()
 
-    def _decode(self, items: np.ndarray) -> pd.Index:
-        dtype = self._description["id_types"]["item"]
-        if dtype == "int64":
-            return pd.Index(items)
-        return pd.Index([int(x) if dtype == "uint64" else x.decode() for x in items], dtype=dtype)
+    def __enter__(self) -> Self:
+        return self
 
-    def _users(self, users: Any) -> tuple[pd.Series, Arrays]:
-        name = self.columns.user
-        frame = users if isinstance(users, pd.DataFrame) else as_column(users, name).to_frame()
-        ids = get_column(frame, name, "users")
-        return ids, {"user": self._encode(ids, "user")} | self._context(
-            frame, ("Category", "Number", "Vector")
-        )
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
-    def _context(self, frame: pd.DataFrame, kinds: tuple[str, ...]) -> Arrays:
-        inputs = {}
-        for field in (field for field in self._description["context"] if field["kind"] in kinds):
-            cells = frame.get(field["column"], pd.Series([None] * len(frame)))
-            if field["kind"] == "Category":
-                values = np.array(
-                    [cell_text(cell, field["sep"]).encode() for cell in cells], object
-                )
-            elif field["kind"] == "Number":
-                values = Number().parse(cells)
-            else:
-                values = np.array(
-                    [x if np.ndim(x) else [np.nan] * field["size"] for x in cells], np.float32
-                )
-            inputs[field["input"]] = values
-        return inputs
+    def _ask(self, make_call: Callable[[Calls], Call]) -> tuple[Calls, Call, Answers]:
+        calls = self.calls
+        call = make_call(calls)
+        answers = [(rows, self._run(call.signature, call.request(rows))) for rows in call.batches()]
+        for _, outputs in answers:
+            if error := next(filter(None, outputs.pop("error", [])), None):
+                raise ValueError(error.decode())
+        return calls, call, answers
 
-    def _item_lists(self, asked: pd.Series, given: Any, column: str) -> Lists:
-        ids, owners = Lists.split_given(
-            [] if given is None else given, asked, column, self.columns.item
-        )
-        return Lists.of(asked, owners, {"item": self._encode(ids, "item")})
 
-    def _history(self, asked: pd.Series, history: Any) -> Lists:
-        frame, signals = fresh_events(history, self.columns)
-        columns = {"item": self._encode(frame[self.columns.item], "item")} | self._context(
-            frame, ("Category",)
-        )
-        columns |= {role: signals[role] for role in self.columns.by_role() if role in SIGNALS}
-        return Lists.of(asked, frame.get(self.columns.user), columns)
+def load(folder: str | Path) -> ExportedModel:
+    """A SavedModel in this process, loaded as TF Serving would load it, with `Client`'s verbs.
 
-    def _answers(
-        self, signature: str, inputs: Arrays, lists: dict[str, Lists]
-    ) -> Iterator[tuple[np.ndarray, Arrays]]:
-        for rows in batches_by_length(
-            np.sum([x.lengths for x in lists.values()], 0), MAX_ROWS, MAX_CELLS
-        ):
-            request = {name: values[rows] for name, values in inputs.items()}
-            for name, entries in lists.items():
-                request[f"{name}_length"] = entries.lengths[rows].astype(np.int32)
-                for column, padded in entries.pad(rows).items():
-                    filled = (
-                        np.where(padded == 0, b"", padded) if padded.dtype == object else padded
-                    )
-                    request[name if column == "item" else f"{name}_{column}"] = filled
-            yield rows, self._call(signature, request)
+    Args:
+        folder: One version's folder, or a base folder, whose latest version is taken.
+    """
+    path = local_path(folder)
+    if not (path / "saved_model.pb").exists():
+        versions = [x.parent for x in path.glob("*/saved_model.pb") if x.parent.name.isdecimal()]
+        if not versions:
+            raise FileNotFoundError(f"{folder} holds no SavedModel, and no versions of one.")
+        path = max(versions, key=lambda version: int(version.name))
+    stack = ExitStack()
+    return ExportedModel(stack.enter_context(session(path)), stack.close)
 
-    def _frame(
-        self, asked: pd.Series, column: str, answers: Iterator[tuple[np.ndarray, Arrays]]
-    ) -> pd.DataFrame:
-        return ranked_frame(
-            asked, column, ((rows, (x["items"], x["scores"])) for rows, x in answers), self._decode
-        )
+
+def _lists(calls: Calls, call: Call, answers: Answers, column: str) -> pd.DataFrame:
+    slots = used_slots(answers)
+    frame = list_frame(call.asked, slots, column, calls.decode_items(slots["items"]))
+    if (name := calls.description["item_name"]) is not None:
+        frame[name] = _texts(slots.get("names", []))
+    return frame
+
+
+def _texts(values: Any) -> Any:
+    return pd.array([value.decode() or None for value in values], "str")

@@ -7,83 +7,66 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrec.data.events import SIGNALS
 from tfrec.data.limits import MAX_TFLITE_BYTES, check_limit
-from tfrec.export import context
 from tfrec.export.archive import write_archive
 from tfrec.export.checks import check_tflite
-from tfrec.export.quantized import quantized_table
+from tfrec.export.lite_signature import LiteSignature
+from tfrec.export.quantized import quantized_kernels, quantized_table
 from tfrec.files.atomic import replacing
+from tfrec.files.paths import local_path
 from tfrec.models.base import Recommender
-from tfrec.ranking.request import Request, Rules
 from tfrec.ranking.tables import Table
 
 
 def tflite(
-    model: Recommender, path: str | Path, quantize: bool = False, exclude: Any = None
+    model: Recommender,
+    path: str | Path,
+    quantize: bool = False,
+    exclude: Any = None,
+    rules: bool = False,
+    times: bool = False,
 ) -> Path:
     """Exports a model that recommends from a history that the app passes in.
 
     Items are numbers from 1, and 0 is padding. The file `path` + ".json" lists the ids in that
-    order, with the numbers of the context's values.
+    order, with their names and the numbers of context values and attributes. An app must feed every
+    input, so the file has those for rules and times only if asked.
 
     Args:
         model: A fitted model.
         path: The `.tflite` file.
-        quantize: Stores the item tables in one byte per number.
+        quantize: Stores the item tables and the large dense layers in one byte per number.
         exclude: Items that the export must never return.
+        rules: Adds the inputs for `where`, `at_most` and `boost`.
+        times: Adds the inputs for `at` and the times of the history.
 
     Returns:
         The file's path.
     """
+    path = local_path(path)
+    data = model.pipeline().data  # refuses a model that is not fit to serve
+    if rules and not len(data.items.attributes.columns):
+        raise ValueError("rules=True needs a model whose Dataset had item_attributes.")
+    if times and data.columns.time is None:
+        raise ValueError("times=True needs a model whose Dataset had a time column.")
     pipeline = model.make_pipeline(table=quantized_table if quantize else Table, anonymous=True)
     advice = "" if quantize else ", which quantize=True would cut to a quarter,"
     n_bytes = sum(stage.scorer.n_bytes for stage in pipeline.stages)
     check_limit(n_bytes, MAX_TFLITE_BYTES, f"The size of the item tables in bytes{advice}")
-    vocabulary = model.data.items.vocabulary
-    fields = pipeline.context_fields
-    mask = pipeline.eligibility_mask(denied=None if exclude is None else vocabulary.encode(exclude))
-    signals = [role for role in model.data.columns.by_role() if role in SIGNALS]
-    categories = dict(context.categories(fields))
 
-    def recommend(x: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        def known(items: tf.Tensor) -> tf.Tensor:  # an app may hold numbers from a newer file
-            return tf.where((items > 0) & (items < len(vocabulary)), items, 0)
-
-        history = {"item": known(x["history"])} | {role: x[f"history_{role}"] for role in signals}
-        history |= {f"situation{n}": x[f"history_{name}"] for n, name in enumerate(categories)}
-        given = x | {name: tf.expand_dims(x[name], 1) for name in categories}
-        users = tf.zeros([tf.shape(x["history"])[0]], tf.int32)
-        k = tf.clip_by_value(tf.reduce_max(x["k"]), 1, len(vocabulary) - 1)
-        rules = Rules(users + k, known(x["exclude"]), tf.equal(users, 0), None, mask)
-        request = Request(users, history, context.encode(fields, given), rules=rules)
-        items, scores = pipeline.recommend(request)
-        return {"items": items, "scores": scores}
-
-    inputs: dict[str, Any] = {
-        "history": ([None, None], tf.int32),
-        "exclude": ([None, None], tf.int32),
-        "k": ([1], tf.int32),
-    }
-    inputs |= {f"history_{role}": ([None, None], tf.float32) for role in signals}
-    inputs |= {f"history_{name}": ([None, None], tf.int32) for name in categories}
-    inputs |= context.specs(fields, tf.int32, tf.float32)
+    signature = LiteSignature(pipeline, exclude, rules, times)
     with tempfile.TemporaryDirectory() as scratch:
-        write_archive(Path(scratch), {"serving_default": (recommend, inputs)})
+        write_archive(Path(scratch), {"serving_default": (signature.recommend, signature.inputs())})
         converter = tf.lite.TFLiteConverter.from_saved_model(
             scratch, signature_keys=["serving_default"]
         )
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         content = converter.convert()
+    if quantize:
+        content = quantized_kernels(content)
 
     check_tflite(model, content, exclude, tolerance=0.1 if quantize else 2e-3)
-    values = {
-        name: dict(zip(f.fitted.values, f.columns.tolist(), strict=True))
-        for name, f in categories.items()
-    }
     with replacing(path) as file, replacing(f"{path}.json") as map_file:
         file.write_bytes(content)
-        map_file.write_text(
-            json.dumps({"items": vocabulary.ids.tolist(), "context": values}), encoding="utf-8"
-        )
-    return Path(path)
+        map_file.write_text(json.dumps(signature.maps()), encoding="utf-8")
+    return path

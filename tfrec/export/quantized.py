@@ -1,11 +1,15 @@
-"""Item tables in one byte for each number."""
+"""Item tables and dense layers in one byte for each number."""
 
 import numpy as np
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools import flatbuffer_utils
 
 from tfrec.ranking.tables import Table
 
 NARROW = 8  # a table with fewer columns is not worth quantising
+SMALL_KERNEL = 1_024  # nor is a dense layer with fewer weights
+_PER_CHANNEL_DEQUANTIZE = 5  # the first version of that operator with a scale for each row
 
 
 class Int8Table(Table):
@@ -38,3 +42,50 @@ class Int8Table(Table):
 def quantized_table(values: np.ndarray) -> Table:
     wide = values.ndim == 2 and values.shape[1] >= NARROW and len(values) > 1
     return Int8Table(values) if wide else Table(values)
+
+
+def quantized_kernels(content: bytes) -> bytes:
+    """The TFLite file with its large dense layers stored in int8, and widened when they are used.
+
+    The converter's own option would also round the layers' inputs, the biases of items and the
+    attributes that rules compare, each table to one scale.
+    """
+    model = flatbuffer_utils.read_model_from_bytearray(bytearray(content))
+    dense = (schema.BuiltinOperator.FULLY_CONNECTED, schema.BuiltinOperator.BATCH_MATMUL)
+    is_dense = [code.builtinCode in dense for code in model.operatorCodes]
+    dequantize = schema.OperatorCodeT()
+    dequantize.builtinCode = dequantize.deprecatedBuiltinCode = schema.BuiltinOperator.DEQUANTIZE
+    dequantize.version = _PER_CHANNEL_DEQUANTIZE
+    model.operatorCodes.append(dequantize)
+    for graph in model.subgraphs:
+        for index in sorted({op.inputs[1] for op in graph.operators if is_dense[op.opcodeIndex]}):
+            kernel = graph.tensors[index]
+            data = model.buffers[kernel.buffer].data
+            if data is None or len(data) < 4 * SMALL_KERNEL:
+                continue
+            values = np.frombuffer(bytes(data), np.float32).reshape(kernel.shape)
+            widen = schema.OperatorT()
+            widen.opcodeIndex = len(model.operatorCodes) - 1
+            widen.inputs, widen.outputs = [len(graph.tensors)], [index]
+            graph.operators.insert(0, widen)
+            graph.tensors.append(_int8_tensor(model, values))
+            kernel.buffer = 0  # the empty buffer, of every tensor that is computed
+    used = {tensor.buffer for graph in model.subgraphs for tensor in graph.tensors}
+    used |= {entry.buffer for entry in model.metadata or ()}
+    model.buffers = [x if n in used else schema.BufferT() for n, x in enumerate(model.buffers)]
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+
+
+def _int8_tensor(model: schema.ModelT, values: np.ndarray) -> schema.TensorT:
+    """Adds the values to the model's buffers, with a scale for each row."""
+    rows = values.reshape(len(values), -1)
+    scales = np.maximum(np.abs(rows).max(1), 1e-12) / 127
+    buffer = schema.BufferT()
+    buffer.data = np.round(rows / scales[:, None]).astype(np.int8).ravel().view(np.uint8)
+    model.buffers.append(buffer)
+    tensor = schema.TensorT()
+    tensor.shape, tensor.type = list(values.shape), schema.TensorType.INT8
+    tensor.name, tensor.buffer = "int8_kernel", len(model.buffers) - 1
+    tensor.quantization = schema.QuantizationParametersT()
+    tensor.quantization.scale, tensor.quantization.zeroPoint = scales, np.zeros(len(rows), np.int64)
+    return tensor

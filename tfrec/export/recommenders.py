@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrec.export.signatures import wire_ids
+from tfrec.export.wire import wire_ids
 from tfrec.models.base import Recommender
 
 

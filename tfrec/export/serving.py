@@ -1,6 +1,5 @@
 """`saved_model`: write and publish the next version for TF Serving."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,9 +12,12 @@ from tfrec.export.archive import Arrays, write_archive
 from tfrec.export.checks import checked_requests
 from tfrec.export.client import predict_request
 from tfrec.export.signatures import Signatures
-from tfrec.files.atomic import flush
+from tfrec.files.atomic import draft_folder, flush
+from tfrec.files.paths import local_path
 from tfrec.models.base import Recommender
 from tfrec.ranking.arguments import checked_k
+
+_GRAPH = "saved_model.pb"
 
 
 def saved_model(model: Recommender, path: str | Path, k: int = 10, exclude: Any = None) -> Path:
@@ -33,7 +35,7 @@ def saved_model(model: Recommender, path: str | Path, k: int = 10, exclude: Any 
     Returns:
         The new version's folder.
     """
-    base = Path(path)
+    base = local_path(path)
     with _draft(model, base, k, exclude) as draft:
         while True:
             taken = [int(entry.name) for entry in base.iterdir() if entry.name.isdecimal()]
@@ -45,23 +47,29 @@ def saved_model(model: Recommender, path: str | Path, k: int = 10, exclude: Any 
                     raise
 
 
-def saved_model_at(model: Recommender, folder: Path, k: int = 10, exclude: Any = None) -> None:
-    """Exports to this very folder, in place of an earlier export."""
-    if folder.exists() and any(folder.iterdir()) and not (folder / "saved_model.pb").exists():
+def saved_model_at(model: Recommender, path: str | Path, k: int = 10, exclude: Any = None) -> None:
+    """Exports to this very folder. It replaces an earlier export's files, and keeps all others."""
+    folder = local_path(path)
+    visible = [entry for entry in folder.glob("*") if not entry.name.startswith(".")]
+    if visible and not (folder / "variables" / "variables.index").exists():
         raise FileExistsError(f"{folder} holds files that are not a SavedModel.")
-    with _draft(model, folder.parent, k, exclude) as draft:
-        if folder.exists():
-            folder.rename(draft.with_name("old"))
-        draft.rename(folder)
+    with _draft(model, folder, k, exclude) as draft:
+        # The graph goes first and comes back last, so that it is never read with other variables.
+        (folder / _GRAPH).unlink(missing_ok=True)
+        for entry in sorted(draft.rglob("*"), key=lambda entry: (entry.name == _GRAPH, entry)):
+            target = folder / entry.relative_to(draft)
+            if entry.is_dir():
+                target.mkdir(exist_ok=True)
+            else:
+                entry.replace(target)
 
 
 @contextmanager
 def _draft(model: Recommender, base: Path, k: int, exclude: Any) -> Iterator[Path]:
     """A checked export in a hidden folder, which TF Serving ignores."""
     signatures = Signatures(model, int(checked_k(k)), exclude)
-    base.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=base) as scratch:
-        draft = Path(scratch) / "model"
+    with draft_folder(base) as scratch:
+        draft = scratch / "model"
         write_archive(draft, signatures.endpoints(), signatures.lookup_tables())
         _write_warm_up(draft, checked_requests(model, draft, k, exclude))
         for file in draft.rglob("*"):
@@ -71,11 +79,13 @@ def _draft(model: Recommender, base: Path, k: int, exclude: Any) -> Iterator[Pat
 
 
 def _write_warm_up(folder: Path, requests: list[tuple[str, Arrays]]) -> None:
+    """Each record has one row, since a server refuses a record over its `max_batch_size`."""
     (folder / "assets.extra").mkdir()
     with tf.io.TFRecordWriter(
         str(folder / "assets.extra" / "tf_serving_warmup_requests")
     ) as writer:
         for signature, inputs in requests:
             log = prediction_log_pb2.PredictionLog()
-            log.predict_log.request.CopyFrom(predict_request("", signature, inputs))
+            first_row = {name: values[:1] for name, values in inputs.items()}
+            log.predict_log.request.CopyFrom(predict_request("", signature, first_row))
             writer.write(log.SerializeToString())

@@ -1,12 +1,11 @@
 """The SavedModel's signatures: raw ids in, the pipeline's graph, and raw ids out.
 
-TF Serving merges requests and pads them. So every input and output leads with the batch axis, and
-every list comes with its length.
+TF Serving may merge requests and pad them. So every input and output leads with the batch axis, and
+every list comes with its length. REST needs every input, so a signature never gains one.
 """
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -14,210 +13,201 @@ import pandas as pd
 import tensorflow as tf
 
 from tfrec.data.events import SIGNALS
-from tfrec.data.features import Category
-from tfrec.data.fields import Field
-from tfrec.data.ids import Vocabulary
 from tfrec.data.limits import MAX_K
 from tfrec.export import context
+from tfrec.export.description import describe, separator
+from tfrec.export.history import cleaned
+from tfrec.export.wire import (
+    RULE_INPUTS,
+    Numbering,
+    RuleReader,
+    id_table,
+    widened,
+    wire_ids,
+    with_nan,
+)
 from tfrec.models.base import Recommender
-from tfrec.ranking.request import Request, Rules
+from tfrec.ranking.request import ANY_TIME, LATEST, Request, Rules
 from tfrec.ranking.tables import Table
 from tfrec.ranking.top_k import RULED_OUT, Ranked
 
 Tensors = dict[str, tf.Tensor]
 Specs = dict[str, tuple[list, tf.DType]]
-
-
-def wire_ids(ids: pd.Index, text: bool) -> np.ndarray:
-    """Ids as they travel: int64, or else UTF-8 strings."""
-    return np.array([str(x).encode() for x in ids], object) if text else ids.to_numpy(np.int64)
-
-
-def _hash_table(keys: np.ndarray, values: np.ndarray, dtype: tf.DType) -> tf.lookup.StaticHashTable:
-    pairs = tf.lookup.KeyValueTensorInitializer(
-        tf.constant(keys, dtype), tf.constant(values, tf.int64)
-    )
-    return tf.lookup.StaticHashTable(pairs, 0)
-
-
-class Ids:
-    """A vocabulary in the graph."""
-
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self.dtype = tf.int64 if vocabulary.ids.dtype == np.int64 else tf.string
-        self.keys = wire_ids(vocabulary.ids, self.dtype == tf.string)
-        self.table = _hash_table(self.keys, np.arange(1, len(vocabulary)), self.dtype)
-
-    def encode(self, ids: tf.Tensor) -> tf.Tensor:
-        return tf.cast(self.table.lookup(ids), tf.int32)
-
-    def decoder(self) -> Table:
-        """Unused slots become the empty string, or -1 (less, if an id is that low)."""
-        unused = (
-            b"" if self.dtype == tf.string else max(min(-1, int(self.keys.min()) - 1), -(2**63))
-        )
-        return Table(np.concatenate([np.array([unused], self.keys.dtype), self.keys]))
+ROW: list = [None]
+LIST: list = [None, None]
 
 
 class Signatures:
     def __init__(self, model: Recommender, k: int, exclude: Any) -> None:
-        self.model = model
-        self.data = model.data
-        self.default_k = k
-        self.pipeline = model.pipeline()
-        self.users = Ids(self.data.users.vocabulary)
-        self.items = Ids(self.data.items.vocabulary)
-        self.item_ids = self.items.decoder()
-        denied = None if exclude is None else self.data.items.vocabulary.encode(exclude)
-        mask = self.pipeline.eligibility_mask(denied=denied)
+        self.model, self.default_k = model, k
+        self.pipeline = pipeline = model.pipeline()
+        self.data = data = pipeline.data
+        self.users = Numbering(data.users.vocabulary.ids)
+        self.items = Numbering(data.items.vocabulary.ids)
+        self.item_ids = id_table(data.items.vocabulary)
+        self.names = None
+        if data.items.names is not None:
+            self.names = Table(wire_ids(pd.Index(data.items.names.fillna("")), text=True))
+        denied = None if exclude is None else data.items.vocabulary.encode(exclude)
+        mask = pipeline.eligibility_mask(denied=denied)
         self.mask = None if mask is None else Table(mask)
-        self.signals = [role for role in self.data.columns.by_role() if role in SIGNALS]
-        self.fields = self.pipeline.context_fields
+        self.signals = [role for role in data.columns.by_role() if role in SIGNALS]
+        self.fields = pipeline.context_fields
         self.categories = {
-            name: (
-                field,
-                _hash_table(wire_ids(field.fitted.values, True), field.columns, tf.string),
-            )
+            name: (field, Numbering(field.fitted.values.astype("str"), field.columns))
             for name, field in context.categories(self.fields)
         }
+        has_attributes = len(data.items.attributes.columns) > 0
+        self.rule_reader = RuleReader(pipeline.attribute_tables) if has_attributes else None
 
     def lookup_tables(self) -> list[tf.lookup.StaticHashTable]:
-        return [
-            self.users.table,
-            self.items.table,
-            *(table for _, table in self.categories.values()),
-        ]
+        numberings = [self.users, self.items, *(x for _, x in self.categories.values())]
+        numberings += self.rule_reader.numberings if self.rule_reader else ()
+        return [numbering.table for numbering in numberings]
 
     def endpoints(self) -> dict[str, tuple[Callable[[Tensors], Tensors], Specs]]:
         """Each signature's function and inputs. The first is the default."""
 
         def item_list(name: str) -> Specs:
-            return {name: ([None, None], self.items.dtype), f"{name}_length": ([None], tf.int32)}
+            return {name: (LIST, self.items.dtype), f"{name}_length": (ROW, tf.int32)}
 
-        user: Specs = {"user": ([None], self.users.dtype)}
-        item: Specs = {"item": ([None], self.items.dtype)}
+        user: Specs = {"user": (ROW, self.users.dtype)}
+        item: Specs = {"item": (ROW, self.items.dtype)}
         in_context = user | context.specs(self.fields, tf.string, tf.float64)
-        top: Specs = {"k": ([None], tf.int32)} | item_list("exclude")
-        listing = in_context | top | {"exclude_seen": ([None], tf.bool)}
-        history = item_list("history") | {
-            f"history_{role}": ([None, None], tf.float32) for role in self.signals
-        }
-        history |= {f"history_{name}": ([None, None], tf.string) for name in self.categories}
+        top: Specs = {"k": (ROW, tf.int32)} | item_list("exclude")
+        listing = in_context | top | {"exclude_seen": (ROW, tf.bool)}
+        candidates, history = item_list("candidates"), item_list("history")
+        history |= {f"history_{role}": (LIST, tf.float32) for role in self.signals}
+        history |= {f"history_{name}": (LIST, tf.string) for name in self.categories}
+        times: Specs = {}
+        if self.data.columns.time is not None:
+            times = {"at": (ROW, tf.float64), "ignore_time": (ROW, tf.bool)}
+            times["history_time"] = (LIST, tf.float64)
+        rules: Specs = {}
+        if self.rule_reader:
+            rules = dict.fromkeys(RULE_INPUTS, (LIST, tf.string))
+            rules |= {"rule_number": (LIST, tf.float64), "rule_length": (ROW, tf.int32)}
+
         endpoints: dict[str, Any] = {
             "serving_default": (self.recommend, user),
             "recommend": (self.recommend, listing),
             "recommend_from_history": (self.recommend, listing | history),
-            "rank": (self.recommend, listing | item_list("candidates")),
-            "rank_from_history": (self.recommend, listing | item_list("candidates") | history),
-            "score": (self.score, in_context | item_list("candidates")),
+            "rank": (self.recommend, listing | candidates),
+            "rank_from_history": (self.recommend, listing | candidates | history),
+            "score": (self.score, in_context | candidates),
             "explain": (self.explain, in_context | item),
-            "describe": (self.describe, {"rows": ([None], tf.int32)}),
+            "explain_full": (self.explain, in_context | item | history | times),
+            "describe": (self.describe, {"rows": (ROW, tf.int32)}),
         }
+        if times or rules:
+            everything = listing | history | times | rules
+            endpoints["recommend_full"] = (self.recommend, everything)
+            endpoints["rank_full"] = (self.recommend, everything | candidates)
+        if times:
+            endpoints["score_full"] = (self.score, in_context | candidates | history | times)
+        if rules:
+            endpoints["recommend_with_rules"] = (self.recommend, listing | rules)
         if self.model.knows_similarity:
             endpoints["similar_items"] = (self.similar_items, item | top)
+            if rules:
+                endpoints["similar_items_with_rules"] = (self.similar_items, item | top | rules)
         return endpoints
 
+    # Inputs. Those that a signature lacks get their defaults, so that signatures share traces.
+
     def _item_list(self, x: Tensors, name: str) -> tf.Tensor:
-        """The list's indices, with 0 past its length and in one more column, so never empty."""
-        if name not in x:
-            return tf.zeros([tf.shape(x["user"])[0], 1], tf.int32)
+        """The list's indices, with 0 past its length."""
         real = tf.sequence_mask(x[f"{name}_length"], tf.shape(x[name])[1])
-        return _widened(tf.where(real, self.items.encode(x[name]), 0))
+        return widened(tf.where(real, self.items(x[name]), 0))
 
     def _category(self, name: str, cells: tf.Tensor) -> tf.Tensor:
-        field, table = self.categories[name]
-        if sep := _separator(field):
+        field, numbering = self.categories[name]
+        if sep := separator(field):
             values = tf.strings.split(cells, sep).to_tensor()
         else:
             values = tf.expand_dims(cells, 1)
-        return _widened(tf.cast(table.lookup(tf.strings.strip(values)), tf.int32))
+        return widened(numbering(tf.strings.strip(values)))
+
+    def _history(self, x: Tensors) -> Tensors:
+        history = {"item": self._item_list(x, "history")}
+        history |= {role: widened(x[f"history_{role}"]) for role in self.signals}
+        history["time"] = _filled(history["item"], np.nan)
+        if "history_time" in x:
+            history["time"] = widened(with_nan(x["history_time"]))
+        for n, name in enumerate(self.categories):
+            cells = x[f"history_{name}"]
+            last = tf.reduce_max(self._category(name, tf.reshape(cells, [-1])), 1)
+            history[f"situation{n}"] = widened(tf.reshape(last, tf.shape(cells)))
+        return cleaned(history)
 
     def _request(self, x: Tensors) -> Request:
-        history = None
-        if "history" in x:
-            history = {"item": self._item_list(x, "history")} | {
-                role: _widened(x[f"history_{role}"]) for role in self.signals
-            }
-            for n, name in enumerate(self.categories):
-                cells = x[f"history_{name}"]
-                last = tf.reduce_max(self._category(name, tf.reshape(cells, [-1])), 1)
-                history[f"situation{n}"] = _widened(tf.reshape(last, tf.shape(cells)))
+        at = _filled(x["user"], LATEST)
+        if "at" in x:
+            at = tf.where(x["ignore_time"], np.float64(ANY_TIME), with_nan(x["at"]))
         given = x | {name: self._category(name, x[name]) for name in self.categories if name in x}
-        return Request(self.users.encode(x["user"]), history, context.encode(self.fields, given))
+        history = self._history(x) if "history" in x else None
+        return Request(self.users(x["user"]), history, context.encode(self.fields, given), at=at)
 
-    def _rules(self, x: Tensors) -> Rules:
+    def _lists(self, x: Tensors, rank: Callable[[Rules], Ranked]) -> Tensors:
+        """Ranks under the request's rules. The width is the largest k, or the catalogue's size."""
         k = x["k"] if "k" in x else tf.fill(tf.shape(x["user"]), self.default_k)
-        return Rules(
+        conditions, outputs = None, {}
+        if "rule" in x and self.rule_reader:
+            conditions, outputs["error"] = self.rule_reader(x)
+            k = tf.where(tf.equal(outputs["error"], ""), k, 0)
+        rules = Rules(
             tf.clip_by_value(k, 0, MAX_K),
-            self._item_list(x, "exclude"),
+            self._item_list(x, "exclude") if "exclude" in x else tf.zeros_like(k)[:, None],
             x["exclude_seen"] if "exclude_seen" in x else tf.ones_like(k, tf.bool),
             self._item_list(x, "candidates") if "candidates" in x else None,
             None if self.mask is None else self.mask.values(),
+            conditions,
         )
+        items, scores = (values[:, : len(self.data.items) - 1] for values in rank(rules))
+        return outputs | {"scores": scores} | self._named(items, "")
 
-    def _lists(self, ranked: Ranked) -> Tensors:
-        """The width is the batch's largest k, or the catalogue's size."""
-        items, scores = (values[:, : len(self.data.items) - 1] for values in ranked)
-        return {"items": self.item_ids.rows(items), "scores": scores}
+    def _named(self, items: tf.Tensor, prefix: str) -> Tensors:
+        names = {} if self.names is None else {f"{prefix}names": self.names.rows(items)}
+        return {f"{prefix}items": self.item_ids.rows(items)} | names
+
+    # Signatures
 
     def recommend(self, x: Tensors) -> Tensors:
-        request = self._request(x)._replace(rules=self._rules(x))
-        return self._lists(self.pipeline.recommend(request))
-
-    def score(self, x: Tensors) -> Tensors:
-        request, candidates = self._request(x), self._item_list(x, "candidates")
-        real = tf.sequence_mask(x["candidates_length"], tf.shape(x["candidates"])[1])
-        if self.mask is not None:
-            real &= ((self.mask.rows(candidates) == 0) | (candidates == 0))[:, :-1]
-        predictions = self.pipeline.predict(request, candidates)
-        outputs = {
-            "scores": self.pipeline.score(request, candidates),
-            "predictions": tf.clip_by_value(predictions, *self.pipeline.scorer.prediction_range),
-        }
-        return {name: tf.where(real, values[:, :-1], RULED_OUT) for name, values in outputs.items()}
+        request = self._request(x)
+        return self._lists(x, lambda rules: self.pipeline.recommend(request._replace(rules=rules)))
 
     def similar_items(self, x: Tensors) -> Tensors:
-        return self._lists(self.pipeline.similar(self.items.encode(x["item"]), self._rules(x)))
+        return self._lists(x, lambda rules: self.pipeline.similar(self.items(x["item"]), rules))
+
+    def score(self, x: Tensors) -> Tensors:
+        scorer, candidates = self.pipeline.scorer, self._item_list(x, "candidates")
+        encoded = self.pipeline.ranker.encode(self._request(x))
+        real = tf.sequence_mask(x["candidates_length"], tf.shape(x["candidates"])[1])
+        if self.mask is not None:
+            real &= (self.mask.rows(candidates) == 0)[:, :-1]
+        predictions = self.pipeline.ranker.predict(encoded, candidates)
+        outputs = {
+            "scores": scorer.score(encoded, candidates),
+            "predictions": tf.clip_by_value(predictions, *scorer.prediction_range),
+        }
+        return {name: tf.where(real, x[:, :-1], RULED_OUT) for name, x in outputs.items()}
 
     def explain(self, x: Tensors) -> Tensors:
-        item = self.items.encode(x["item"])
+        item = self.items(x["item"])
         split = self.pipeline.explain(self._request(x), item)
-        names = tf.tile([self.pipeline.scorer.model.part_names()], [tf.shape(item)[0], 1])
-        outputs = {"parts": names, "contributions": split["parts"], "known": item > 0}
+        names = [str(name) for name in self.pipeline.scorer.model.part_names()]
+        parts = tf.tile([names], [tf.shape(item)[0], 1])
+        outputs = {"parts": parts, "contributions": split["parts"], "known": item > 0}
         if "history_items" in split:
-            outputs["history_items"] = self.item_ids.rows(split["history_items"])
+            outputs |= self._named(split["history_items"], "history_")
             outputs["history_contributions"] = tf.where(
                 split["history_items"] > 0, split["history_parts"], RULED_OUT
             )
         return outputs | ({"attention": split["attention"]} if "attention" in split else {})
 
     def describe(self, x: Tensors) -> Tensors:
-        return {"description": tf.fill(tf.shape(x["rows"]), json.dumps(self.description()))}
-
-    def description(self) -> dict[str, Any]:
-        """What a client needs to turn DataFrames into requests."""
-        return {
-            "columns": asdict(self.data.columns),
-            "id_types": {
-                "user": str(self.data.users.vocabulary.ids.dtype),
-                "item": str(self.data.items.vocabulary.ids.dtype),
-            },
-            "context": [
-                {
-                    "input": name,
-                    "column": f.name,
-                    "kind": type(f.feature).__name__,
-                    "sep": _separator(f),
-                    "size": len(f.columns),
-                }
-                for name, f in zip(context.input_names(self.fields), self.fields, strict=True)
-            ],
-        }
+        return {"description": tf.fill(tf.shape(x["rows"]), json.dumps(describe(self.pipeline)))}
 
 
-def _separator(field: Field) -> str | None:
-    return field.feature.sep if isinstance(field.feature, Category) else None
-
-
-def _widened(rows: tf.Tensor) -> tf.Tensor:
-    return tf.pad(rows, [[0, 0], [0, 1]])
+def _filled(like: tf.Tensor, seconds: float) -> tf.Tensor:
+    return tf.fill(tf.shape(like), np.float64(seconds))

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from tfrec.data.encoded import EncodedData
-from tfrec.ranking import explanations, verbs
+from tfrec.ranking import campaigns, explanations, verbs
+from tfrec.ranking.arguments import RequestBatches
+from tfrec.ranking.filters import Filters
 from tfrec.ranking.pipeline import Pipeline
 from tfrec.ranking.scorer import Scorer
 
@@ -52,18 +54,26 @@ class Verbs:
 
     def recommend(
         self,
-        users: Any,
+        users: Any = None,
         k: int = 10,
         exclude_seen: bool = True,
         candidates: Any = None,
         exclude: Any = None,
         history: Any = None,
         at: Any = None,
+        where: Any = None,
+        at_most: Any = None,
+        boost: Any = None,
     ) -> pd.DataFrame:
-        """Each user's exact top `k`: the user column, the item column, `score` and `rank`.
+        """Each user's exact top `k`: the user and item columns, `score`, `rank` and any item name.
+
+        `where`, `at_most` and `boost` refer to the Dataset's `item_attributes`. Each is a dict for
+        everyone, or a DataFrame of the user column and a column of rules for each attribute.
 
         Args:
-            users: Ids, or a DataFrame of the user column with any context or user features.
+            users: Ids, or a DataFrame of the user column with any context or user features. By
+                default, the users of `history`, or without one every known user. A history that
+                names no user is one anonymous visitor's, whose list has no user column.
             k: The most items for each user.
             exclude_seen: Whether to leave out what the user has seen, in training or `history`.
             candidates: The only items to choose from: a list for everyone, or a DataFrame of pairs.
@@ -72,21 +82,48 @@ class Verbs:
                 list of items that everyone asked about has just chosen.
             at: The moment that the list is for, or one for each user. By default it is just after
                 the newest event held or given. "any" gives the list that ignores time.
+            where: What an item must have: a value, one of a list, or an inclusive range, as in
+                `{"in_stock": True, "brand": ["a", "b"], "price": {"max": 20}}`.
+            at_most: How many items of a list may share a value, as in `{"brand": 2}`.
+            boost: How many times as likely a value makes an item, as in `{"brand": {"a": 2.0}}`.
         """
-        return verbs.recommend(
-            self.pipeline(), users, k, exclude_seen, candidates, exclude, history, at
-        )
+        filters = Filters(k, exclude_seen, candidates, exclude, where, at_most, boost)
+        return verbs.recommend(RequestBatches(self.pipeline(), users, history, at), filters)
+
+    def recommend_users(
+        self, items: Any, k: int = 10, exclude_seen: bool = True, users: Any = None, at: Any = None
+    ) -> pd.DataFrame:
+        """For each item, the `k` users who score it highest: both columns, `score` and `rank`.
+
+        Args:
+            items: The items of a campaign. A retired one gets no users.
+            k: The most users for each item.
+            exclude_seen: Whether to leave out the users who have seen the item.
+            users: Those to choose from, as in `recommend`; by default, all known users.
+            at: The moment that the scores are for, as in `recommend`.
+        """
+        asked = RequestBatches(self.pipeline(), users, at=at)
+        return campaigns.recommend_users(asked, items, k, exclude_seen)
 
     def similar_items(
-        self, items: Any, k: int = 10, candidates: Any = None, exclude: Any = None
+        self,
+        items: Any,
+        k: int = 10,
+        candidates: Any = None,
+        exclude: Any = None,
+        where: Any = None,
+        at_most: Any = None,
+        boost: Any = None,
     ) -> pd.DataFrame:
         """Each item's nearest others by cosine: the item column, `similar`, `score` and `rank`.
 
-        `candidates` and `exclude` are lists, or DataFrames of the item column and `similar`.
+        The filters and rules are `recommend`'s. A DataFrame of them has the item column in place of
+        the user column, and for `candidates` and `exclude` the column `similar`.
         """
         if not self.knows_similarity:
             raise ValueError(f"{type(self).__name__} knows nothing of which items are alike.")
-        return verbs.similar_items(self.pipeline(), items, k, candidates, exclude)
+        filters = Filters(k, False, candidates, exclude, where, at_most, boost)
+        return verbs.similar_items(self.pipeline(), items, filters)
 
     def explain(self, user: Any, item: Any, history: Any = None, at: Any = None) -> pd.DataFrame:
         """The parts that add up to the pair's score, largest first: `part`, `contribution`, ..."""
@@ -99,10 +136,10 @@ class Verbs:
     def user_vectors(self, users: Any = None, history: Any = None, at: Any = None) -> pd.DataFrame:
         """Vectors by user (by default all). Their products with `item_vectors` are the scores."""
         self._need_vectors()
-        return verbs.user_vectors(self.pipeline(), users, history, at)
+        return verbs.encoded_rows(RequestBatches(self.pipeline(), users, history, at), "vector")
 
     def item_vectors(self) -> pd.DataFrame:
-        """Vectors by item, for any index that searches by inner product."""
+        """Vectors by item, but for retired ones, for any index that searches by inner product."""
         self._need_vectors()
         return verbs.item_vectors(self.pipeline())
 

@@ -3,22 +3,23 @@
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from tfrec.data.arrays import batches_by_length, group_offsets, pad_rows
-from tfrec.data.columns import Columns, get_column
+from tfrec.data.arrays import batches_by_length, pad_rows
+from tfrec.data.columns import Columns, as_frame, get_column
 from tfrec.data.dataset import Dataset
 from tfrec.data.events import parse_columns, signals_of
 from tfrec.data.fields import Fields
-from tfrec.data.ids import Vocabulary, as_column, clean_ids, hash_ids
+from tfrec.data.ids import Vocabulary, as_column, clean_ids, hash_ids, missing_ids
 from tfrec.data.limits import MAX_HISTORY, MAX_K, check_limit
+from tfrec.data.returns import net_weights
 from tfrec.data.times import to_seconds
 from tfrec.progress import progress
+from tfrec.ranking.lists import Lists
 from tfrec.ranking.pipeline import Pipeline
 from tfrec.ranking.request import ANY_TIME, LATEST, Request, Rules
 
@@ -42,7 +43,7 @@ def request_times(at: Any, n_rows: int, names: Columns) -> np.ndarray:
     moments = as_column(at, "at")
     if pd.api.types.is_list_like(at) and len(moments) != n_rows:
         raise ValueError(f"at has {len(moments):,} times for {n_rows:,} users.")
-    return np.broadcast_to(to_seconds(moments), n_rows)
+    return np.broadcast_to(to_seconds(moments, names.dated), n_rows)
 
 
 def known_items(vocabulary: Vocabulary, ids: Any, where: str) -> np.ndarray:
@@ -53,25 +54,48 @@ def known_items(vocabulary: Vocabulary, ids: Any, where: str) -> np.ndarray:
     return items
 
 
-def fresh_events(history: Any, names: Columns) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
-    """The `history` argument as a frame in order of time, and its signals and times."""
-    if isinstance(history, Dataset):
-        history = history.interactions
-    elif not isinstance(history, pd.DataFrame):
-        history = as_column(history, names.item).to_frame()
-    ids = get_column(history, names.item, "history")
-    if len(history) > MAX_HISTORY:
-        longest = (
-            history[names.user].value_counts().max() if names.user in history else len(history)
-        )
-        check_limit(longest, MAX_HISTORY, "The length of a user's history")
-    parsed = parse_columns(history, names)
+def history_frame(history: Any, names: Columns, names_users: bool) -> pd.DataFrame:
+    """The `history` argument as a frame, which has the user column only if its rows have owners.
+
+    A log's guests are left out, unless those are its only rows and the call names no users.
+    """
+    history = history.interactions if isinstance(history, Dataset) else as_frame(history)
+    if not isinstance(history, pd.DataFrame):
+        return as_column(history, names.item).to_frame()
+    if names.user in history.columns and (guests := missing_ids(history[names.user])).any():
+        visitor = guests.all() and not names_users
+        return history.drop(columns=names.user) if visitor else history[~guests]
+    return history
+
+
+def users_of(history: pd.DataFrame, names: Columns) -> pd.Series:
+    """Whom a call with a history and no users is for: its owners, or else one anonymous visitor.
+
+    The visitor's column has no name, and its one value stands for nobody.
+    """
+    if names.user not in history.columns:
+        return pd.Series([0])
+    return pd.Series(Vocabulary.of(history[names.user]).ids, name=names.user)
+
+
+def fresh_events(
+    history: pd.DataFrame, names: Columns
+) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+    """A history in order of time and net of its returns, with its signals and times."""
+    ids = clean_ids(get_column(history, names.item, "history"))
+    owners = np.zeros(len(history), int)
+    if names.user in history.columns:
+        owners = pd.factorize(history[names.user])[0]
+    check_limit(np.bincount(owners).max(initial=0), MAX_HISTORY, "The length of a user's history")
+    parsed, rows = parse_columns(history, names), np.arange(len(history))
     if "time" in parsed:
-        order = np.lexsort((hash_ids(clean_ids(ids)), parsed["time"]))  # ties go as in training
-        history = history.iloc[order]
-        parsed = {role: x[order] for role, x in parsed.items()}
-    times = parsed.get("time", np.full(len(history), np.nan))
-    return history, signals_of(parsed, len(history)) | {"time": times}
+        rows = np.lexsort((hash_ids(ids), parsed["time"]))  # ties go as in training
+    if "weight" in parsed:
+        parsed["weight"] = net_weights(owners, pd.factorize(ids)[0], parsed)
+        rows = rows[parsed["weight"][rows] > 0]
+    parsed = {role: values[rows] for role, values in parsed.items()}
+    times = parsed.get("time", np.full(len(rows), np.nan))
+    return history.iloc[rows], signals_of(parsed, len(rows)) | {"time": times}
 
 
 def context_inputs(fields: Fields, matrix: sparse.csr_array) -> dict[str, np.ndarray]:
@@ -86,56 +110,24 @@ def context_inputs(fields: Fields, matrix: sparse.csr_array) -> dict[str, np.nda
     }
 
 
-@dataclass(frozen=True)
-class Lists:
-    """A list of entries for each row that was asked about."""
-
-    starts: np.ndarray
-    lengths: np.ndarray
-    columns: dict[str, np.ndarray]
-
-    @classmethod
-    def of(
-        cls, asked: pd.Series, owners: pd.Series | None, columns: dict[str, np.ndarray]
-    ) -> "Lists":
-        """Gives each asked id the entries that it owns, in their order. Without owners, all."""
-        if owners is None:
-            return cls(
-                np.zeros(len(asked), int), np.full(len(asked), len(columns["item"])), columns
-            )
-        vocabulary = Vocabulary(str(asked.name), clean_ids(asked).unique())
-        owner, row = vocabulary.encode(owners), vocabulary.encode(asked)
-        order = np.argsort(owner, kind="stable")
-        offsets = group_offsets(owner, len(vocabulary))
-        ordered = {name: values[order] for name, values in columns.items()}
-        return cls(offsets[row], np.diff(offsets)[row], ordered)
-
-    @staticmethod
-    def split_given(
-        given: Any, asked: pd.Series, column: str, item: str
-    ) -> tuple[pd.Series, pd.Series | None]:
-        """The items of an allow or deny list, and their owners if it is a DataFrame of pairs."""
-        if not isinstance(given, pd.DataFrame):
-            return as_column(given, item), None
-        if asked.name in given.columns and column in given.columns:
-            return given[column], given[asked.name]
-        return get_column(given, item, "list of items"), None
-
-    def pad(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        starts, lengths = self.starts[rows], self.lengths[rows]
-        return {name: pad_rows(x, starts, lengths) for name, x in self.columns.items()}
-
-
 class RequestBatches:
     """The users of one call, with their fresh events, context and features, as `Request`s."""
 
     def __init__(self, pipeline: Pipeline, users: Any, history: Any = None, at: Any = None) -> None:
         data = pipeline.data
         self.pipeline = pipeline
+        users, name = as_frame(users), data.columns.user
         frame = users if isinstance(users, pd.DataFrame) else None
-        name = data.columns.user
-        self.ids = as_column(users if frame is None else get_column(frame, name, "users"), name)
-        self.users = data.users.vocabulary.encode(self.ids)
+        if history is not None:
+            history = history_frame(history, data.columns, users is not None)
+        if users is not None:
+            self.ids = as_column(users, name) if frame is None else get_column(frame, name, "users")
+        elif history is not None:
+            self.ids = users_of(history, data.columns)
+        else:
+            self.ids = pd.Series(data.users.vocabulary.ids.sort_values(), name=name)
+        anonymous = self.ids.name is None
+        self.users = np.zeros(1, np.int32) if anonymous else data.users.vocabulary.encode(self.ids)
         self.at = request_times(at, len(self.users), data.columns)
         self.history = None if history is None else self._fresh_events(history)
         self.context, self.features = None, {}
@@ -148,7 +140,7 @@ class RequestBatches:
     def __len__(self) -> int:
         return len(self.users)
 
-    def _fresh_events(self, history: Any) -> Lists:
+    def _fresh_events(self, history: pd.DataFrame) -> Lists:
         data = self.pipeline.data
         frame, columns = fresh_events(history, data.columns)
         columns["item"] = known_items(data.items.vocabulary, frame[data.columns.item], "history")
@@ -169,17 +161,26 @@ class RequestBatches:
     def answers(
         self,
         answer: Callable[[np.ndarray], Any],
-        max_rows: int = MAX_ROWS,
+        max_rows: int | None = None,
         gathered: np.ndarray | int = 0,
+        groups: np.ndarray | None = None,
     ) -> Iterator[tuple[np.ndarray, Any]]:
-        """Yields (rows, answer(rows)) for batches of bounded memory.
+        """Yields (rows, answer(rows)) for batches of bounded memory, each within one of `groups`.
 
         Two batches run at a time, so that one's serial steps overlap the other's matrix product.
         """
         lengths = self.pipeline.gathered_per_user(self.users) + gathered + 1
         if self.history is not None:
             lengths = lengths + self.history.lengths
-        batches = list(batches_by_length(lengths, min(max_rows, MAX_ROWS), MAX_GATHERED))
+        max_rows, everyone = min(max_rows or MAX_ROWS, MAX_ROWS), np.arange(len(self))
+        parts = (
+            [everyone] if groups is None else pd.Series(everyone).groupby(groups).indices.values()
+        )
+        batches = [
+            part[rows]
+            for part in parts
+            for rows in batches_by_length(lengths[part], max_rows, MAX_GATHERED)
+        ]
         yield from ((rows, answer(rows)) for rows in batches[:1])  # any tracing happens here
         if len(batches) > 1:
             with progress(len(self), "Scoring", "users") as advance, ThreadPoolExecutor(2) as pool:

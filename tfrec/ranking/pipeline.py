@@ -3,6 +3,7 @@
 Python, the SavedModel and TFLite all trace these same methods.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ import tensorflow as tf
 
 from tfrec.data.encoded import EncodedData
 from tfrec.data.fields import Fields
-from tfrec.ranking.request import Request, Rules
+from tfrec.ranking.caps import Caps
+from tfrec.ranking.request import AT_MOST, BOOST, Request, Rules
+from tfrec.ranking.rules import AttributeTables, boosted
 from tfrec.ranking.scorer import Scorer
 from tfrec.ranking.stage import Stage
 from tfrec.ranking.top_k import (
@@ -20,6 +23,7 @@ from tfrec.ranking.top_k import (
     best_of_catalogue,
     cut_rows,
     rule_out,
+    take,
 )
 from tfrec.tracing import Traced
 
@@ -53,6 +57,17 @@ class Pipeline:
 
     # Planning a call
 
+    @cached_property
+    def attribute_tables(self) -> AttributeTables:
+        with tf.init_scope():  # TFLite has no float64 arithmetic
+            dtype = np.float32 if self.scorer.anonymous else np.float64
+            return AttributeTables(self.data.items.attributes, dtype)
+
+    @cached_property
+    def retired(self) -> np.ndarray:
+        """The indices of the items that any stage has retired."""
+        return np.unique(np.concatenate([stage.retired for stage in self.stages]))
+
     @property
     def users_at_once(self) -> int:
         """How many users' lists to make from the whole catalogue in one batch."""
@@ -63,12 +78,14 @@ class Pipeline:
         """The context features that a stage reads."""
         return max((stage.scorer.model.context_fields() for stage in self.stages), key=len)
 
+    @property
+    def max_listed(self) -> int:
+        """The most items that are quicker to score one by one than with the whole catalogue."""
+        return self.width // GATHER_COST if self.scorer.model.dot_product else MAX_LISTED
+
     def ranks_list(self, length: int) -> bool:
-        """Whether to score just the items of an allow list, and not filter the catalogue by it."""
-        if self.retriever is not None:  # the caller's candidates take the place of its own
-            return True
-        dot_product = self.scorer.model.dot_product
-        return length <= (self.width // GATHER_COST if dot_product else MAX_LISTED)
+        """Whether to score just the items of an allow list, which then replaces any retriever."""
+        return self.retriever is not None or length <= self.max_listed
 
     def gathered_per_user(self, users: np.ndarray) -> np.ndarray:
         """How many item vectors each user's request gathers."""
@@ -77,13 +94,14 @@ class Pipeline:
     def eligibility_mask(
         self, allowed: np.ndarray | None = None, denied: np.ndarray | None = None
     ) -> np.ndarray | None:
-        """`Rules.eligibility_mask`, or None if every item is eligible."""
-        if allowed is None and denied is None:
+        """`Rules.eligibility_mask`, or None if every item is eligible. No retired one is."""
+        if allowed is None and denied is None and not len(self.retired):
             return None
         mask = np.full(self.width, RULED_OUT, np.float32)
         mask[slice(None) if allowed is None else allowed] = 0
         if denied is not None:
             mask[denied] = RULED_OUT
+        mask[self.retired] = RULED_OUT
         return mask
 
     def run(self, method: str, *arguments: Any) -> Any:
@@ -94,56 +112,114 @@ class Pipeline:
     # The graph
 
     def recommend(self, request: Request) -> Ranked:
-        """Each row's top (items, scores). Unused slots hold 0 and `RULED_OUT`."""
         assert request.rules is not None
-        rules = self._without_seen(request, request.rules)
+        rules = request.rules
+        seen = tf.where(tf.expand_dims(rules.exclude_seen, 1), self.seen(request), 0)
+        rules = rules._replace(exclude=tf.concat([rules.exclude, seen], 1))
         if rules.candidates is None and self.retriever is not None:
-            scores = self.retriever.score_catalogue(self.retriever.encode(request))
-            shortlist = rules._replace(k=tf.maximum(rules.k, self.n_candidates))
-            rules = rules._replace(candidates=self._top_of_catalogue(scores, shortlist)[0])
+            rules = rules._replace(candidates=self._retrieve(self.retriever, request, rules))
         encoded = self.ranker.encode(request)
         if rules.candidates is None:
-            return self._top_of_catalogue(self.ranker.score_catalogue(encoded), rules)
-        return self._top_of_candidates(self.scorer.score(encoded, rules.candidates), rules)
+            scores = self.ranker.score_catalogue(encoded)
+        else:
+            scores = self.scorer.score(encoded, rules.candidates)
+        return self.top(scores, rules, self.scorer.model.score_scale)
+
+    def top(self, scores: tf.Tensor, rules: Rules, scale: str) -> Ranked:
+        """The lists that the rules make of the catalogue's scores, or of the candidates'."""
+        return self._traced("_top", scores, rules, scale)
 
     def similar(self, items: tf.Tensor, rules: Rules) -> Ranked:
         """The nearest other items by cosine. An unknown item has none."""
         cosines, known = self.stages[0].similarities(items)
+        return self.top_others(items, cosines, rules._replace(k=tf.where(known, rules.k, 0)))
+
+    def top_others(self, items: tf.Tensor, scores: tf.Tensor, rules: Rules) -> Ranked:
+        """Each item's list of other items, from its scores for the catalogue."""
+        if rules.candidates is not None:
+            scores = take(scores, rules.candidates)
         exclude = tf.concat([rules.exclude, tf.expand_dims(items, 1)], 1)
-        rules = rules._replace(k=tf.where(known, rules.k, 0), exclude=exclude)
-        return self._top_of_catalogue(cosines, rules)
+        return self.top(scores, rules._replace(exclude=exclude), "linear")
+
+    def score_catalogue(self, request: Request) -> tf.Tensor:
+        return self.ranker.score_catalogue(self.ranker.encode(request))
 
     def score(self, request: Request, candidates: tf.Tensor) -> tf.Tensor:
         return self.scorer.score(self.ranker.encode(request), candidates)
 
     def predict(self, request: Request, candidates: tf.Tensor) -> tf.Tensor:
         """Predictions that are not yet clipped to the scorer's `prediction_range`."""
-        return self.scorer.predict(self.ranker.encode(request), candidates)
+        return self.ranker.predict(self.ranker.encode(request), candidates)
 
     def explain(self, request: Request, item: tf.Tensor) -> dict[str, tf.Tensor]:
-        return self.scorer.split(self.ranker.encode(request), item)
+        return self.ranker.split(self.ranker.encode(request), item)
 
     def encoded(self, request: Request, name: str) -> tf.Tensor:
         return self.ranker.encode(request)[name]
 
-    def _without_seen(self, request: Request, rules: Rules) -> Rules:
-        """The rules with the items that any stage has seen among those to exclude."""
-        wanted = tf.expand_dims(rules.exclude_seen, 1)
-        seen = [tf.where(wanted, stage.seen(request), 0) for stage in self.stages]
-        return rules._replace(exclude=tf.concat([rules.exclude, *seen], 1))
+    def seen(self, request: Request) -> tf.Tensor:
+        """The [rows, n] items that any stage has seen with each user, padded with 0."""
+        return tf.concat([stage.seen(request) for stage in self.stages], 1)
 
-    def _top_of_catalogue(self, scores: tf.Tensor, rules: Rules) -> Ranked:
-        if rules.eligibility_mask is not None:
-            scores += rules.eligibility_mask
-        scores = rule_out(scores, rules.exclude, in_place=not self.scorer.anonymous)
-        return cut_rows(best_of_catalogue(scores, _longest(rules), self.width), rules.k)
+    def _retrieve(self, retriever: Stage, request: Request, rules: Rules) -> tf.Tensor:
+        """The retriever's best eligible items, so that no rule leaves the ranker short."""
+        scores = retriever.score_catalogue(retriever.encode(request))
+        scores = self._eligible_scores(scores, rules, retriever.scorer.model.score_scale)
+        uncapped = rules._replace(k=tf.maximum(rules.k, self.n_candidates), conditions=None)
+        candidates = self._best(scores, uncapped).items
+        if rules.conditions is None:
+            return candidates
+        # Those may all be of a few groups. The retriever's own capped list has the others' best.
+        return tf.cond(
+            rules.conditions.any(AT_MOST),
+            lambda: tf.concat([candidates, self._best_within_caps(scores, rules).items], 1),
+            lambda: candidates,
+        )
 
-    def _top_of_candidates(self, scores: tf.Tensor, rules: Rules) -> Ranked:
-        if rules.eligibility_mask is not None:
-            scores += tf.gather(rules.eligibility_mask, rules.candidates)
-        ranked = best_of_candidates(rules.candidates, scores, _longest(rules), rules.exclude)
+    def _top(self, scores: tf.Tensor, rules: Rules, scale: str) -> Ranked:
+        scores = self._eligible_scores(scores, rules, scale)
+        if rules.conditions is None:
+            return self._best(scores, rules)
+        return tf.cond(
+            rules.conditions.any(AT_MOST),
+            lambda: self._best_within_caps(scores, rules),
+            lambda: self._best(scores, rules),
+        )
+
+    def _eligible_scores(self, scores: tf.Tensor, rules: Rules, scale: str) -> tf.Tensor:
+        """The scores with boosts applied, and what the rules forbid ruled out."""
+        items, conditions = rules.candidates, rules.conditions
+        offsets = []  # summed first, since they are mostly one row and the scores are many
+        if (mask := rules.eligibility_mask) is not None:
+            offsets.append(mask if items is None else tf.gather(mask, items))
+        if conditions is not None:
+            tables, plain = self.attribute_tables, scores
+            offsets.append(tables.mask(conditions, items))
+            factors = tables.factors(conditions, items)
+            if scale == "log":
+                offsets.append(tf.math.log(factors))
+            else:
+                scores = tf.cond(
+                    conditions.any(BOOST), lambda: boosted(plain, factors, scale), lambda: plain
+                )
+        if offsets:
+            scores += sum(offsets[1:], offsets[0])
+        if items is None:
+            scores = rule_out(scores, rules.exclude, in_place=not self.scorer.anonymous)
+        return scores
+
+    def _best(self, scores: tf.Tensor, rules: Rules) -> Ranked:
+        longest = tf.maximum(tf.reduce_max(rules.k), 1)
+        if rules.candidates is None:
+            ranked = best_of_catalogue(scores, longest, self.width)
+        else:
+            ranked = best_of_candidates(rules.candidates, scores, longest, rules.exclude)
         return cut_rows(ranked, rules.k)
 
-
-def _longest(rules: Rules) -> tf.Tensor:
-    return tf.maximum(tf.reduce_max(rules.k), 1)
+    def _best_within_caps(self, scores: tf.Tensor, rules: Rules) -> Ranked:
+        assert rules.conditions is not None
+        caps = Caps(self.attribute_tables, rules.conditions, tf.shape(scores)[0])
+        if rules.candidates is None:
+            return caps.best_of_catalogue(scores, rules.k, self.width, not self.scorer.anonymous)
+        ranked = best_of_candidates(rules.candidates, scores, tf.shape(scores)[1], rules.exclude)
+        return caps.best_of_ranked(ranked, rules.k)

@@ -9,6 +9,34 @@ LATEST = np.nan  # as `Request.at`: just after the newest event that is held or 
 ANY_TIME = -np.inf  # as `Request.at`: the list that takes no account of time
 
 
+CONDITION_KINDS = ("is", "min", "max", "at_most", "boost")
+IS, MIN, MAX, AT_MOST, BOOST = range(1, len(CONDITION_KINDS) + 1)
+
+
+class Conditions(NamedTuple):
+    """Rules on the items' attributes, as [rows, n] or, shared by all rows, [1, n].
+
+    Attributes:
+        kind: `IS` allows a value, and an item needs one of those allowed for the attribute. `MIN`
+            and `MAX` are inclusive bounds. 0 is padding.
+        attribute: The attribute's number, from 1.
+        value: For `IS` and `BOOST`, the value's number within its attribute. No item has value 0.
+        number: The bound, the count of `AT_MOST`, or the factor of `BOOST`.
+    """
+
+    kind: tf.Tensor
+    attribute: tf.Tensor
+    value: tf.Tensor
+    number: tf.Tensor
+
+    def only(self, chosen: tf.Tensor) -> "Conditions":
+        """The chosen conditions, with padding in place of the others."""
+        return Conditions(*(tf.where(chosen, x, tf.zeros([], x.dtype)) for x in self))
+
+    def any(self, kind: int) -> tf.Tensor:
+        return tf.reduce_any(tf.equal(self.kind, kind))
+
+
 class Rules(NamedTuple):
     """What each row's list may hold.
 
@@ -18,6 +46,7 @@ class Rules(NamedTuple):
         exclude_seen: [rows], whether to leave out the items that the user has seen.
         candidates: [rows, n] items to choose from, in place of the catalogue.
         eligibility_mask: [catalogue], added to the scores of every row: 0 or `RULED_OUT`.
+        conditions: `where`, `at_most` and `boost`.
     """
 
     k: tf.Tensor
@@ -25,6 +54,7 @@ class Rules(NamedTuple):
     exclude_seen: tf.Tensor
     candidates: tf.Tensor | None = None
     eligibility_mask: tf.Tensor | None = None
+    conditions: Conditions | None = None
 
 
 class Request(NamedTuple):

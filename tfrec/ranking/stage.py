@@ -12,6 +12,7 @@ from tfrec.ranking.request import Request
 from tfrec.ranking.scorer import Scorer
 from tfrec.ranking.tables import Table
 from tfrec.ranking.top_k import padded_width
+from tfrec.tracing import Traced
 
 
 class _Renumbering:
@@ -42,11 +43,14 @@ class Stage:
 
     def __init__(self, name: str, scorer: Scorer, data: EncodedData) -> None:
         self.scorer, self._prefix = scorer, f"{name}/"
+        # The signatures of an export share these traces.
+        self._traced = Traced(lambda method, *arguments: getattr(scorer, method)(*arguments))
         own = scorer.data
         users = own.users if scorer.anonymous else data.users  # an anonymous request has only 0s
         self._own_users = _Renumbering(users.vocabulary, own.users.vocabulary)
         self._own_items = _Renumbering(data.items.vocabulary, own.items.vocabulary)
         self._pipeline_items = _Renumbering(own.items.vocabulary, data.items.vocabulary)
+        self.retired = self._pipeline_items.of_array(own.items.retired_indices)
         self._reads_context = len(scorer.model.context_fields()) > 0
         if self._reads_context and not np.array_equal(own.context.labels(), data.context.labels()):
             raise ValueError(
@@ -89,11 +93,17 @@ class Stage:
     def encode(self, request: Request) -> Encoded:
         return self.scorer.encode(self._own_request(request))
 
+    def predict(self, encoded: Encoded, candidates: tf.Tensor) -> tf.Tensor:
+        return self._traced("predict", encoded, candidates)
+
+    def split(self, encoded: Encoded, item: tf.Tensor) -> dict[str, tf.Tensor]:
+        return self._traced("split", encoded, item)
+
     def seen(self, request: Request) -> tf.Tensor:
-        return self._pipeline_items(self.scorer.seen(self._own_request(request)))
+        return self._pipeline_items(self._traced("seen", self._own_request(request)))
 
     def score_catalogue(self, encoded: Encoded) -> tf.Tensor:
-        return self._pipeline_columns(self.scorer.score_catalogue(encoded))
+        return self._pipeline_columns(self._traced("score_catalogue", encoded))
 
     def similarities(self, items: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The cosines of these items with the catalogue, and whether the model knows each."""

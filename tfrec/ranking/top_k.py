@@ -1,17 +1,30 @@
 """Exact top-k with filters, in operations that TF Serving and TFLite both have."""
 
+from typing import NamedTuple
+
 import tensorflow as tf
 
 # Added to the score of an item that is ruled out, and given to unused slots. Unlike infinity, it
 # is valid JSON and can be added twice.
 RULED_OUT = -1e30
+USED_ABOVE = -1e20  # lower scores are ruled out, even after a boost
 BLOCK = 64
 
-Ranked = tuple[tf.Tensor, tf.Tensor]  # [rows, k] items and their scores, best first
+
+class Ranked(NamedTuple):
+    """[rows, k] items and their scores, best first. Unused slots hold 0 and `RULED_OUT`."""
+
+    items: tf.Tensor
+    scores: tf.Tensor
 
 
 def padded_width(n_items: int) -> int:
     return -(-n_items // BLOCK) * BLOCK
+
+
+def sizes_may_change(state: tuple[tf.Tensor, ...]) -> tuple[tf.TensorShape, ...]:
+    """The shape invariants of a loop whose tensors keep only their rank."""
+    return tuple(tf.TensorShape([None] * x.shape.rank) for x in state)
 
 
 def cells(columns: tf.Tensor) -> tf.Tensor:
@@ -42,12 +55,12 @@ def best_of_catalogue(scores: tf.Tensor, k: tf.Tensor, width: int) -> Ranked:
     blocks = tf.reshape(scores, [-1, width // BLOCK, BLOCK])
     n_chosen = tf.minimum(k, width // BLOCK)
     chosen = _ascending(tf.math.top_k(tf.reduce_max(blocks, axis=2), n_chosen).indices)
-    within = tf.reshape(_take(blocks, chosen), [-1, n_chosen * BLOCK])
+    within = tf.reshape(take(blocks, chosen), [-1, n_chosen * BLOCK])
     best, place = tf.math.top_k(within, tf.minimum(k, width))
-    return _mark_unused(_take(chosen, place // BLOCK) * BLOCK + place % BLOCK, best)
+    return _mark_unused(take(chosen, place // BLOCK) * BLOCK + place % BLOCK, best)
 
 
-def _take(values: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
+def take(values: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
     return tf.gather(values, columns, batch_dims=1)
 
 
@@ -60,16 +73,16 @@ def best_of_candidates(
     items = tf.concat([denied, candidates], 1)
     scores = tf.concat([tf.fill(tf.shape(denied), RULED_OUT), scores], 1)
     negated, order = tf.math.top_k(-items, tf.shape(items)[1])
-    items, scores = -negated, _take(scores, order)
+    items, scores = -negated, take(scores, order)
     best, place = tf.math.top_k(tf.where(starts_run(items) & (items > 0), scores, RULED_OUT), k)
-    return _mark_unused(_take(items, place), best)
+    return _mark_unused(take(items, place), best)
 
 
 def cut_rows(ranked: Ranked, k: tf.Tensor) -> Ranked:
     """Marks the slots past each row's own k as unused."""
     items, scores = ranked
     wanted = tf.range(tf.shape(items)[1]) < tf.expand_dims(k, 1)
-    return tf.where(wanted, items, 0), tf.where(wanted, scores, RULED_OUT)
+    return Ranked(tf.where(wanted, items, 0), tf.where(wanted, scores, RULED_OUT))
 
 
 def starts_run(ordered: tf.Tensor) -> tf.Tensor:
@@ -83,5 +96,5 @@ def _ascending(values: tf.Tensor) -> tf.Tensor:
 
 
 def _mark_unused(items: tf.Tensor, scores: tf.Tensor) -> Ranked:
-    used = scores > RULED_OUT / 2
-    return tf.where(used, items, 0), tf.where(used, scores, RULED_OUT)
+    used = scores > USED_ABOVE
+    return Ranked(tf.where(used, items, 0), tf.where(used, scores, RULED_OUT))

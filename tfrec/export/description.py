@@ -1,0 +1,61 @@
+"""What a client needs to turn DataFrames into an export's requests."""
+
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from tfrec.data.features import Category
+from tfrec.data.fields import Field
+from tfrec.data.ids import Vocabulary
+from tfrec.export import context
+from tfrec.export.wire import unused_id
+from tfrec.ranking.attributes import attribute_kinds
+from tfrec.ranking.pipeline import Pipeline
+
+Description = dict[str, Any]
+
+# The first exports described less, and had none of the features that these entries are for.
+FIRST_EXPORTS: Description = {
+    "version": 1,
+    "takes_numbers": {},
+    "unknown_user": None,
+    "item_name": None,
+    "attributes": [],
+}
+
+
+def describe(pipeline: Pipeline) -> Description:
+    data, fields = pipeline.data, pipeline.context_fields
+    vocabularies = {"user": data.users.vocabulary, "item": data.items.vocabulary}
+    return {
+        "version": 2,
+        "columns": asdict(data.columns),
+        "id_types": {role: str(x.ids.dtype) for role, x in vocabularies.items()},
+        "takes_numbers": {role: _takes_numbers(x) for role, x in vocabularies.items()},
+        "unknown_user": unused_id(data.users.vocabulary.ids),
+        "item_name": None if data.items.names is None else data.items.names.name,
+        "attributes": list(attribute_kinds(data.items.attributes).items()),
+        "context": [
+            {
+                "input": name,
+                "column": field.name,
+                "kind": type(field.feature).__name__,
+                "sep": separator(field),
+                "size": len(field.columns),
+            }
+            for name, field in zip(context.input_names(fields), fields, strict=True)
+        ],
+    }
+
+
+def separator(field: Field) -> str | None:
+    return field.feature.sep if isinstance(field.feature, Category) else None
+
+
+def _takes_numbers(vocabulary: Vocabulary) -> bool:
+    try:
+        vocabulary.comparable(pd.Index([1]))
+    except TypeError:
+        return False
+    return True
