@@ -117,3 +117,10 @@ def test_knots_stay_in_strict_order_and_lose_a_value_that_was_only_theirs(values
     assert (np.diff(field.fitted.statistics) > 0).all()
     only_theirs = {*gone["x"]} - {*rows["x"][len(gone) :]}
     assert only_theirs.isdisjoint(field.fitted.statistics[~field.fitted.values.str.startswith("~")])
+
+
+def test_the_only_vector_of_the_first_data_does_not_stay_as_the_centre():
+    rows = ROWS[:3].assign(face=[[3.0, 4.0], [1.0, 0.0], [0.0, 1.0]])
+    data = EncodedData.of(tfrec.Dataset(rows[:1], user_features={"face": tfrec.Vector()}))
+    (field,) = data.extend(rows).without_users([0])[0].users.fields
+    assert field.fitted.statistics.tolist() == [0, 0]

@@ -24,12 +24,14 @@ from tfrec.data.times import to_seconds
 class Fitted:
     """What a feature learned from training data: its values, and one statistic for each.
 
-    `spread` is the typical distance of a `Vector`'s rows from their centre, where that is known.
+    `spread` is the typical distance of a `Vector`'s rows from their centre, where that is known,
+    and `scrubbed` says that `forget` has replaced that centre.
     """
 
     values: pd.Index
     statistics: np.ndarray
     spread: float | None = None
+    scrubbed: bool = False
 
     @classmethod
     def empty(cls) -> "Fitted":

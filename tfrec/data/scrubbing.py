@@ -63,11 +63,11 @@ def _with_moved_knots(fitted: Fitted, kept: sparse.csr_array, dropped: sparse.cs
 def _with_coarse_centre(fitted: Fitted, kept: sparse.csr_array) -> Fitted:
     """Moves the centre to about the kept rows' mean, and rounds away any one row's share of it."""
     n_rows = np.count_nonzero(np.diff(kept.indptr))
-    if not n_rows:
-        return Fitted(fitted.values, np.zeros(len(fitted.values)), 0.0)
-    if fitted.spread == 0:  # it has been rounded before, or all rows are the same
+    if not n_rows or fitted.spread == 0:  # with no spread, the centre is one row's very vector
+        return Fitted(fitted.values, np.zeros(len(fitted.values)), scrubbed=True)
+    if fitted.scrubbed:
         return fitted
     centre = fitted.statistics + (fitted.spread or 0) * kept.sum(axis=0) / n_rows
     size = fitted.spread or np.linalg.norm(centre) or 1.0
     step = 2.0 ** np.round(np.log2(size / np.sqrt(len(centre)) / CENTRE_STEPS))
-    return Fitted(fitted.values, np.round(centre / step) * step, 0.0)
+    return Fitted(fitted.values, np.round(centre / step) * step, scrubbed=True)
