@@ -35,18 +35,25 @@ class Data:
             .astype(np.float32)
         )
 
-    def list_metric(self, score, metric, train, test, most_users=None):
-        """`score` gives the [users, items] scores of some users."""
+    def list_metric(self, score, metric, train, test, most_users=None, repeats=False):
+        """`score` gives the [users, items] scores of some users.
+
+        Without `repeats`, a user's training items are neither listed nor relevant.
+        """
         name, k = metric.split("@")
         k = int(k)
         seen = self.matrix(train)
         relevant = self.matrix(test[test["positive"]])
+        if not repeats:
+            relevant = (relevant > seen).astype(np.float32)
+        # Popularity breaks ties, and so serves users with no history.
+        tie_breaks = 1e-9 * seen.getnnz(0)
         users, values = np.flatnonzero(relevant.getnnz(1))[:most_users], []
         discounts = 1 / np.log2(np.arange(k) + 2)
         for part in np.array_split(users, len(users) // 500 + 1):
-            # Popularity breaks ties, and so serves users with no history.
-            scores = score(part) + 1e-9 * seen.getnnz(0)
-            scores = np.where(seen[part].toarray() > 0, -np.inf, scores)
+            scores = score(part) + tie_breaks
+            if not repeats:
+                scores[seen[part].nonzero()] = -np.inf
             scores[:, 0] = -np.inf
             top = np.argpartition(-scores, k, axis=1)[:, :k]
             top = np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, 1), 1), 1)
