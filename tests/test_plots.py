@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import tfrec
-from tests.support import fitted, splits
+from tests.support import SHOP, fit, fitted, splits
 
 
 def panels(figure):
@@ -39,6 +39,33 @@ def test_curves_show_the_history_and_the_metrics():
     assert list(line.get_ydata()) == list(
         tfrec.evaluate(fitted("AFM"), test, ["recall@3", "recall@9"]).values()
     )
+
+
+def test_items_are_shown_under_their_names():
+    model, names = fit("CDL", SHOP.purchase_data(), epochs=1), SHOP.products["name"]
+    (panel,) = panels(tfrec.plots.contributions(model, 1, 5, top=100))
+    bought = names[SHOP.purchases.query("user == 1")["item"] - 1]
+    assert names[4] in panel.get_title()
+    assert {f"history: {name}" for name in bought} <= {
+        x.get_text() for x in panel.get_yticklabels()
+    }
+
+
+def test_curves_of_several_runs_share_a_panel_for_each_term():
+    runs = {"a": {"loss": [3, 2], "val_loss": [4, 3], "val_ndcg@10": [0, 1]}, "b": {"loss": [1]}}
+    drawn = {
+        panel.get_title(): [list(line.get_ydata()) for line in panel.lines]
+        for panel in panels(tfrec.plots.training_curves(runs))
+    }
+    assert drawn == {"loss": [[3, 2], [4, 3], [1]], "ndcg@10": [[0, 1]]}
+
+
+def test_a_comparison_shows_intervals_and_both_kinds_of_target():
+    table = tfrec.compare(*SHOP.purchase_data().split_by_time(0.2), "ndcg@10", {})
+    new, repeats, _ = panels(tfrec.plots.comparison(table))
+    assert "new to the user" in new.get_title() and "with repeats" in repeats.get_title()
+    ends = np.array(repeats.collections[0].get_segments())[:, :, 0]
+    np.testing.assert_allclose(ends, table[[f"ndcg@10 with repeats {x}" for x in ("low", "high")]])
 
 
 def test_a_comparison_keeps_text_as_text():

@@ -15,6 +15,7 @@ from tfrec.evaluation import Evaluation
 from tfrec.evaluation.metrics import calibration_bins
 from tfrec.evaluation.table import WITH_REPEATS, sections
 from tfrec.models import AFM, DUMN, Recommender
+from tfrec.ranking.explanations import HISTORY
 
 __all__ = [
     "attention",
@@ -65,6 +66,13 @@ def _bars(
     panel.yaxis.set_inverted(True)
 
 
+def _item_label(model: Recommender, item: Any) -> str:
+    """The item's name, or "item" and its id."""
+    items = model.data.items
+    name = None if items.names is None else items.names.iloc[items.vocabulary.encode(item)[0]]
+    return f"item {item}" if pd.isna(name) else str(name)
+
+
 def attention(model: AFM, user: Any, history: Any = None) -> Figure:
     """A user's attention over an item's id and its fields."""
     shares = model.attention([user], history).iloc[0].sort_values(ascending=False)
@@ -86,7 +94,9 @@ def contributions(
     parts = model.explain(user, item, history)
     shown = parts.loc[parts["contribution"].abs().nlargest(top).index].sort_index()
     labels = [
-        part if pd.isna(value) else f"{part}: {value}"
+        part
+        if pd.isna(value)
+        else f"{part}: {_item_label(model, value) if part == HISTORY else value}"
         for part, value in zip(shown["part"], shown["value"], strict=True)
     ]
     values = list(shown["contribution"])
@@ -97,7 +107,7 @@ def contributions(
     _bars(panel, labels, values, [BLUE if value >= 0 else ORANGE for value in values], "{:+.2g}")
     panel.axvline(0, color="black", linewidth=0.8)
     panel.set(
-        title=f"Why item {_plain(item)} for user {_plain(user)}",
+        title=f"Why {_plain(_item_label(model, item))} for user {_plain(user)}",
         xlabel=f"Contribution (total {sum(values):.3g})",
     )
     return figure

@@ -6,9 +6,11 @@ import threading
 import zipfile
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 
 from tfrec import datasets
+from tfrec.datasets.shop import START
 from tfrec.datasets.sources import SOURCES
 
 FILES = {
@@ -94,6 +96,41 @@ def test_loose_files_are_downloaded(publish):
     assert datasets.citeulike_t().items["text"].tolist() == [{"bee": 3}, {}]
 
 
+def test_online_retail_is_read_from_its_workbook(publish, tmp_path):
+    lines = pd.DataFrame(
+        [
+            (10002, "GLOBE", 2, 12.0),
+            (10002, "GLOBE", 1, 12.0),
+            (10002, "ATLAS", 1, 13.0),
+            ("85123A", "LANTERN", 1, 12.0),
+            ("85123A", "LANTERN", -1, 13.0),
+            ("85123A", "LANTERN", 1, None),
+            ("POST", "POSTAGE", 1, 12.0),
+        ],
+        columns=["StockCode", "Description", "Quantity", "CustomerID"],
+    ).assign(InvoiceDate=pd.Timestamp("2011-03-04 10:30"))
+    lines.to_excel(tmp_path / "lines.xlsx", index=False)
+    with zipfile.ZipFile(publish("online-retail", "retail.zip"), "w") as file:
+        file.write(tmp_path / "lines.xlsx", "Online Retail.xlsx")
+    data = datasets.online_retail()
+    pairs = data.interactions[["CustomerID", "StockCode"]].to_numpy().tolist()
+    assert pairs == [[12, "10002"], [13, "10002"], [12, "85123A"]]
+    assert data.items.to_numpy().tolist() == [["10002", "GLOBE"], ["85123A", "LANTERN"]]
+
+
+def test_movielens_1m_drops_rare_films_and_orders_ties(publish):
+    ratings = [f"{user}::{film}::4::978300000" for user in range(1, 6) for film in (2, 1)]
+    with zipfile.ZipFile(publish("ml-1m", "ml.zip"), "w") as file:
+        file.writestr("ml-1m/ratings.dat", "\n".join([*ratings, "1::3::5::978300001"]))
+        file.writestr(
+            "ml-1m/movies.dat", "1::Été: Un::Drama\n2::B::War\n3::C::War".encode("latin-1")
+        )
+    data = datasets.movielens_1m()
+    assert data.items["title"].tolist() == ["Été: Un", "B"]
+    assert data.interactions["item"].tolist() == [2, 1] * 5
+    assert (data.parsed["time"][::2] < data.parsed["time"][1::2]).all()
+
+
 def test_tfrec_data_without_the_folder_is_an_error(monkeypatch, tmp_path):
     monkeypatch.setenv("TFREC_DATA", str(tmp_path))
     with pytest.raises(FileNotFoundError, match="ml-100k"):
@@ -110,6 +147,7 @@ def test_tfrec_data_without_the_folder_is_an_error(monkeypatch, tmp_path):
             1_682,
         ),
         (datasets.movielens_feedback, ["ml-latest-small"], 100_836, 9_742),
+        (datasets.movielens_1m, ["ml-1m"], 999_611, 3_416),
         (datasets.citeulike_t, ["citeulike-t"], 134_860, 25_975),
         (datasets.kuairand, ["kuairand-pure"], None, 7_583),
         (datasets.lastfm, ["hetrec2011-lastfm-2k", "lastfm-kg"], 21_173, 3_846),
@@ -131,3 +169,20 @@ def test_the_shop_has_its_planted_causes():
     wanted = shop.matches[log["user"] - 1, log["item"] - 1]
     assert log["click"][wanted].mean() > 3 * log["click"][~wanted].mean()
     assert ratings.equals(datasets.shop(200, 150).ratings)
+
+
+def test_purchases_have_their_planted_causes():
+    shop = datasets.shop()
+    lines = shop.purchases.merge(shop.products).merge(shop.customers)
+    day = (lines["time"] - pd.Timestamp(START, unit="s")) / pd.Timedelta(days=1)
+    assert (lines["brand"] == lines["favourite_brand"]).mean() > 2 / shop.products[
+        "brand"
+    ].nunique()
+    assert (day >= lines["launch_day"]).all() and lines["launch_day"].max() > 150
+    old = lines["launch_day"] == 0
+    falling, steady, rising = day[old].groupby(lines["trend"]).mean()
+    assert falling + 15 < steady < rising - 15
+    gaps = day.groupby([lines["user"], lines["item"]]).diff().dropna()
+    assert len(gaps) > 0.1 * len(lines) and (gaps >= lines["interval"][gaps.index]).mean() > 0.9
+    assert (lines.groupby("basket")[["user", "time"]].nunique() == 1).all(axis=None)
+    assert shop.products["name"].is_unique

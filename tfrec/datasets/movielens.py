@@ -108,6 +108,7 @@ def movielens_1m() -> Dataset:
         events[["user", "item"]].assign(time=untied_times(events["user"], events["timestamp"])),
         time="time",
         items=films[films["item"].isin(events["item"])],
+        item_name="title",
         item_features={"genres": Category(sep="|")},
     )
 

@@ -20,7 +20,7 @@ def online_retail() -> Dataset:
     if (table := root / "online_retail.csv.gz").exists():
         lines = pd.read_csv(table, dtype=texts, parse_dates=["InvoiceDate"], low_memory=False)
     else:
-        lines = pd.read_excel(root / "Online Retail.xlsx", dtype=texts)
+        lines = pd.read_excel(root / "Online Retail.xlsx", dtype=texts, engine="calamine")
     lines = lines[
         lines["CustomerID"].notna() & (lines["Quantity"] > 0) & lines["StockCode"].str.match(r"\d")
     ].astype({"CustomerID": "int64"})
@@ -32,4 +32,5 @@ def online_retail() -> Dataset:
         time="InvoiceDate",
         items=names.drop_duplicates("StockCode", ignore_index=True).drop(columns="count"),
         item_features={"Description": Text()},
+        item_name="Description",
     )

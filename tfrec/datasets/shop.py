@@ -159,12 +159,14 @@ class Shop:
         )
 
     def purchase_data(self) -> Dataset:
-        """The purchases, with each product's type, brand and price."""
+        """The purchases, with each product's name, type, brand, price and whether it is in stock."""
         return Dataset(
             self.purchases,
             time="time",
             items=self.products,
             item_features={"type": Category(), "brand": Category(), "price": Number()},
+            item_name="name",
+            item_attributes=["type", "brand", "price", "in_stock"],
         )
 
     def text_data(self) -> Dataset:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tfrec.data.arrays import pair_keys
-from tfrec.data.columns import get_column
+from tfrec.data.columns import as_frame, get_column
 from tfrec.data.dataset import Dataset
 from tfrec.data.events import Events, is_positive, is_seen
 from tfrec.evaluation.leaks import refuse_held_rows
@@ -68,7 +68,7 @@ class HeldOut:
     def _as_dataset(self, events: Any, name: str) -> Dataset:
         if isinstance(events, Dataset):
             return events
-        if not isinstance(events, pd.DataFrame):
+        if not isinstance(events := as_frame(events), pd.DataFrame):
             raise TypeError(
                 f"The {name} must be a Dataset or a DataFrame. Received: {type(events).__name__}"
             )
@@ -144,7 +144,7 @@ class HeldOut:
 
     def _listed(self, pairs: pd.DataFrame, given: Any) -> np.ndarray:
         """Marks the pairs that an allow or deny list names."""
-        if isinstance(given, pd.DataFrame):
+        if isinstance(given := as_frame(given), pd.DataFrame):
             items = self.items.encode(get_column(given, self.items.name, "list of items"))
             if self.users.name in given:
                 users = self.users.encode(given[self.users.name])

@@ -121,8 +121,8 @@ def _even_cuts(times: np.ndarray, folds: int) -> np.ndarray:
 
 def _splits_after(data: Dataset, cuts: np.ndarray) -> Iterator[Split]:
     for start, end in pairwise(cuts):
-        so_far = data.split(data.parsed["time"] > end)[0]
-        yield so_far.split(so_far.parsed["time"] > start)
+        so_far = data.split(data.log.times > end)[0]
+        yield so_far.split(so_far.log.times > start)
 
 
 def _results(
