@@ -103,9 +103,10 @@ def contributions(
     if len(parts) > top:
         labels.append(f"{len(parts) - top} others")
         values.append(parts["contribution"].sum() - sum(values))
-    figure, (panel,) = _panels(width=6.5, height=1.3 + 0.32 * len(labels))
+    figure, (panel,) = _panels(width=7.5, height=1.3 + 0.32 * len(labels))
     _bars(panel, labels, values, [BLUE if value >= 0 else ORANGE for value in values], "{:+.2g}")
     panel.axvline(0, color="black", linewidth=0.8)
+    panel.xaxis.set_major_locator(MaxNLocator(5))
     panel.set(
         title=f"Why {_plain(_item_label(model, item))} for user {_plain(user)}",
         xlabel=f"Contribution (total {sum(values):.3g})",
@@ -177,7 +178,7 @@ def comparison(table: pd.DataFrame) -> Figure:
     groups = sections(table)
     titles = {
         name: f"{str(name).removesuffix(WITH_REPEATS)}\n{title.lower()}"
-        if "With repeats" in groups and title != "Rows"
+        if "With repeats" in groups and title != "Predictions"
         else str(name)
         for title, names in groups.items()
         for name in names

@@ -113,7 +113,8 @@ def test_compare_reports_repeats_and_whether_a_gap_is_real(only_popularity):
     for name, exclude_seen in (("ndcg@10", True), ("ndcg@10 with repeats", False)):
         found = tfrec.evaluate(Popularity(train), test, "ndcg@10", exclude_seen=exclude_seen)
         assert best[f"{name} low"] < best[name] == found["ndcg@10"] < best[f"{name} high"]
-    assert "New to the user" in str(table) and "With repeats" in str(table)
+    assert "New to the user" in str(table) and "With repeats" in str(table.round(3))
+    assert str(table[["ndcg@10"]]) == str(pd.DataFrame(table)[["ndcg@10"]])
     assert table.by_segment().loc[("new items", "same"), "ndcg@10"] == 0
     asked = tfrec.compare(train, test, "ndcg@10", {}, exclude_seen=False)
     assert asked["ndcg@10"].item() == best["ndcg@10 with repeats"]

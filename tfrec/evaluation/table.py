@@ -29,6 +29,10 @@ class Comparison(pd.DataFrame):
     evaluations: dict[str, Evaluation]
     with_repeats: dict[str, Evaluation]
 
+    @property
+    def _constructor(self) -> type["Comparison"]:
+        return Comparison
+
     def by_segment(self) -> pd.DataFrame:
         """Each model's metrics for new, light and heavy users, and for new items."""
         views = [
@@ -42,13 +46,24 @@ class Comparison(pd.DataFrame):
         order = pd.MultiIndex.from_product([table.index.unique("segment"), self.index])
         return table.reindex(order).dropna(how="all")
 
+    def _is_whole(self) -> bool:
+        """False once the columns have been changed, after which it prints as any DataFrame does."""
+        names = metric_columns(self)
+        numbers = self.select_dtypes("number")
+        return bool(names) and all(
+            name in numbers and all(f"{name} {detail}" in self for detail in DETAILS)
+            for name in names
+        )
+
     def __repr__(self) -> str:
+        if not self._is_whole():
+            return super().__repr__()
         blocks = [_block(self, title, names) for title, names in sections(self).items()]
         note = "In brackets: 95% intervals. Verdicts: a paired test against the best baseline."
         return "\n\n".join([*blocks, note])
 
-    def _repr_html_(self) -> None:
-        """Notebooks show the report too."""
+    def _repr_html_(self) -> str | None:
+        return None if self._is_whole() else pd.DataFrame(self)._repr_html_()
 
 
 def metric_columns(table: pd.DataFrame) -> list[Any]:
@@ -62,8 +77,8 @@ def sections(table: pd.DataFrame) -> dict[str, list[Any]]:
     lists = "New to the user" if any(map(_has_repeats, names)) else "Lists"
     found: dict[str, list[Any]] = {}
     for name in names:
-        title = "With repeats" if _has_repeats(name) else lists if "@" in str(name) else "Rows"
-        found.setdefault(title, []).append(name)
+        title = lists if "@" in str(name) else "Predictions"
+        found.setdefault("With repeats" if _has_repeats(name) else title, []).append(name)
     return found
 
 
@@ -79,10 +94,10 @@ def _block(table: pd.DataFrame, title: str, names: list[Any]) -> str:
     if _has_repeats(first):
         rows = rows.sort_values(first, ascending=False, kind="stable")
     shown = rows[names].map("{:.4f}".format, na_action="ignore")
-    if f"{first} verdict" in rows:
-        ends = zip(rows[f"{first} low"], rows[f"{first} high"], strict=True)
-        shown[first] += [f" [{low:.4f}, {high:.4f}]" if low <= high else "" for low, high in ends]
-        shown.insert(1, "verdict", rows[f"{first} verdict"])
+    ends = zip(rows[f"{first} low"], rows[f"{first} high"], strict=True)
+    intervals = [f" [{low:.4f}, {high:.4f}]" if low <= high else "" for low, high in ends]
+    shown[first] = shown[first].fillna("").astype(str) + intervals
+    shown.insert(1, "verdict", rows[f"{first} verdict"])
     if "seconds" in rows:
         shown["seconds"] = rows["seconds"].map("{:.1f}".format)
     shown = shown.rename(columns=lambda name: str(name).removesuffix(WITH_REPEATS))

@@ -131,9 +131,10 @@ def _results(
     names = [metrics] if isinstance(metrics, str) else list(metrics or [])
     scoring = {name: value for name, value in options.items() if name in OPTIONS}
     fitting = {name: value for name, value in options.items() if name not in OPTIONS}
+    fitting.setdefault("verbose", 0)
     rows = []
     for train, test in splits:
         model = build(train)
-        model.fit(**{"verbose": 0} | fitting)
+        model.fit(**fitting)
         rows.append(evaluate(model, test, names, **scoring))
     return pd.DataFrame(rows)
