@@ -117,6 +117,12 @@ def test_an_overlap_at_the_cut_is_refused():
         recall(model, rows[rows["time"] >= "2024-03-03"])
 
 
+def test_a_second_order_of_the_day_is_a_true_repeat():
+    first = log("dates").interactions.assign(order=1)
+    model = Popularity(Dataset(first, time="time", order="order"))
+    assert recall(model, first.assign(order=2), 25, exclude_seen=False) == 1
+
+
 def test_test_rows_in_the_history_are_refused():
     train, test = log("times").split_by_time(0.2)
     with pytest.raises(ValueError, match="already holds"):

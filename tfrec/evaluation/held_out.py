@@ -29,8 +29,8 @@ def check_options(options: dict[str, Any]) -> None:
 class HeldOut:
     """A checked test split.
 
-    Its tables have `user` and `item` indices, `seen` and `positive`, and any `time`, `rating` and
-    `click`. Users and items that only the test has follow the model's own.
+    Its tables have `user` and `item` indices, `seen` and `positive`, and any `time`, `order`,
+    `rating` and `click`. Users and items that only the test has follow the model's own.
 
     Attributes:
         rows: The test rows.
@@ -93,7 +93,9 @@ class HeldOut:
         values = events.columns | signals
         columns = {"user": events.user, "item": events.item}
         columns |= {"seen": is_seen(signals), "positive": is_positive(signals, threshold)}
-        columns |= {r: values[r] for r in ("time", "rating", "click") if r in events.columns}
+        columns |= {
+            r: values[r] for r in ("time", "order", "rating", "click") if r in events.columns
+        }
         return pd.DataFrame(columns, copy=False)
 
     @property

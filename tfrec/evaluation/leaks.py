@@ -22,28 +22,26 @@ def refuse_held_rows(
         test: The test rows.
         earlier: Gives the rows that the splits behind the test put on the other side.
     """
-    outcomes = ("time", "rating") if "time" in test and "time" in held else ("rating", "click")
-    key = ["user", "item", *(name for name in outcomes if name in test and name in held)]
+    shared = [name for name in ("time", "order", "rating") if name in test and name in held]
+    if "time" not in shared and "click" in test and "click" in held:
+        shared.append("click")  # with times, a late click leaves an impression the same event
+    key = ["user", "item", *shared]
     suspects, at_risk = held, len(test)
     if "time" in key:
         suspects = held[held["time"] >= test["time"].min()]
         at_risk = int((test["time"] <= held["time"].max()).sum())
-    if not len(suspects):
+    in_test, alike = _hashes(test, key).value_counts(), _hashes(suspects, key)
+    alike = alike[alike.isin(in_test.index)].value_counts()
+    if alike.empty:
         return
-    in_test = _hashes(test, key).value_counts()
-    before = pd.concat([_hashes(rows, key) for rows in (test[:0], *earlier())])
-
-    def count(hashes: pd.Series) -> pd.Series:
-        return (
-            hashes[hashes.isin(in_test.index)].value_counts().reindex(in_test.index, fill_value=0)
-        )
-
-    copies = int((count(_hashes(suspects, key)) - count(before)).clip(0, in_test).sum())
+    before = pd.concat([_hashes(rows, key) for rows in (test[:0], *earlier())]).value_counts()
+    unexplained = alike - before.reindex(alike.index, fill_value=0)
+    copies = int(unexplained.clip(0, in_test[alike.index]).sum())
     if not copies:
         return
     hashes = _hashes(held, key)
     # If the model holds nothing but the rows that were split, the copies have no other source.
-    split = in_test.add(before.value_counts(), fill_value=0)
+    split = in_test.add(before, fill_value=0)
     certain = hashes.value_counts().sub(split, fill_value=0).le(0).all()
     rate = _repeat_rate(held[key], hashes)
     if certain or stats.binom.sf(copies - 1, at_risk, rate) < IMPLAUSIBLE:
@@ -57,8 +55,8 @@ def refuse_held_rows(
 def _repeat_rate(held: pd.DataFrame, hashes: pd.Series) -> float:
     """A generous probability that a new event equals a held one, from the held ones' own twins."""
     twins = hashes.duplicated(keep=False).sum()
-    if not twins and "time" in held and (held["time"] % HOUR).any():
-        return 0.0  # times of day tell events apart, where dates do not
+    if not twins and ("order" in held or ("time" in held and (held["time"] % HOUR).any())):
+        return 0.0  # orders and times of day tell events apart, where dates do not
     share = (twins + 1) / (len(held) + 2)
     doubled_odds = 2 * share / (1 + share)
     return max(doubled_odds, BARE_REPEAT_RATE if held.shape[1] == 2 else 0)
