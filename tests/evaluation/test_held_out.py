@@ -41,6 +41,21 @@ def test_a_target_is_a_pair_that_could_be_listed(model, options, expected):
     assert recall(model, events(ann="abcz"), **options) == pytest.approx(expected)
 
 
+def test_rules_shape_the_lists_and_where_also_the_targets():
+    items = pd.DataFrame({"item": list("abcd"), "brand": list("xxyy"), "price": [4, 3, 2, 1]})
+    train = events(ann="a", bob="ab", cy="abc", di="abcd")
+    model = Popularity(Dataset(train, items=items, item_attributes=["brand", "price"]))
+    assert recall(model, events(eve="acz"), where={"brand": "y"}) == 1 / 2
+    assert recall(model, events(eve="ac"), where={"price": {"max": 2}}) == 1
+    assert recall(model, events(eve="bc"), 2, at_most={"brand": 1}) == 1 / 2
+    assert recall(model, events(eve="c"), boost={"brand": {"y": 100}}) == 1
+    own = pd.DataFrame({"user": ["eve", "flo"], "brand": ["x", "y"]})
+    assert recall(model, events(eve="ad", flo="ac", gus="ad"), where=own) == pytest.approx(2.5 / 3)
+    assert recall(model.extend(retire=["a"]), events(eve="ab")) == 1
+    with pytest.raises(ValueError, match="1 fail where"):
+        recall(model, events(eve="a"), where={"brand": "y"})
+
+
 def test_a_user_with_only_repeats_is_not_counted(model):
     assert recall(model, events(ann="b", bob="a")) == 1
 

@@ -45,7 +45,8 @@ def test_similar_items_and_the_mask_for_evaluation_follow_the_same_rules(seed):
     assert_follows(found, whole, 5, "linear", {1: rules, 2: rules}, "item", "similar")
     listed = model.recommend(1, EVERYTHING, exclude_seen=False, where=rules["where"])["item"]
     items = model.data.items
-    passed = items.vocabulary.decode(np.flatnonzero(passing(items, rules["where"])))
+    every = np.arange(1, len(items))
+    passed = items.vocabulary.ids[passing(items, rules["where"], pd.Series(every), every)]
     assert set(passed) == set(listed)
 
 

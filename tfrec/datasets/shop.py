@@ -159,7 +159,7 @@ class Shop:
         )
 
     def purchase_data(self) -> Dataset:
-        """The purchases, with each product's name, type, brand, price and whether it is in stock."""
+        """The purchases, with each product's name, type, brand, price and stock."""
         return Dataset(
             self.purchases,
             time="time",

@@ -13,6 +13,7 @@ from tfrec.data.events import Events, is_positive, is_seen
 from tfrec.evaluation.leaks import refuse_held_rows
 from tfrec.evaluation.metrics import NothingToMeasureError
 from tfrec.models.base import Recommender
+from tfrec.ranking.conditions import passing
 
 OPTIONS = ("exclude_seen", "candidates", "exclude", "history", "where", "at_most", "boost", "at")
 # A few late rows don't make a split by time into a random one.
@@ -135,7 +136,14 @@ class HeldOut:
             ruled_out["are not among the candidates"] = ~self._listed(pairs, options["candidates"])
         if "exclude" in options:
             ruled_out["are in exclude"] = self._listed(pairs, options["exclude"])
-        kept = ~np.any([np.zeros(len(pairs), bool), *ruled_out.values()], axis=0)
+        # Nothing is known against an item that is not in the catalogue, so it stays a target.
+        items, indices = self.model.data.items, pairs["item"].to_numpy()
+        known = indices < len(items)
+        indices = np.where(known, indices, 0)
+        users = self.user_ids[pairs["owner"]].to_series()
+        ruled_out["are retired"] = known & items.retired[indices]
+        ruled_out["fail where"] = known & ~passing(items, options.get("where"), users, indices)
+        kept = ~np.any(list(ruled_out.values()), axis=0)
         if not kept.any():
             causes = (f"{mask.sum():,} {why}" for why, mask in ruled_out.items() if mask.any())
             raise NothingToMeasureError(

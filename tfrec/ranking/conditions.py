@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from tfrec.ranking.request import CONDITION_KINDS, Conditions
 from tfrec.ranking.rules import MAX_BOOST, AttributeTables
 
 Kinds = Mapping[Any, str]  # see `attribute_kinds`
+PAIRS_AT_ONCE = 1_024  # each takes memory for every value of an attribute
 _FLAG_SPELLINGS = {"yes": "true", "1": "true", "no": "false", "0": "false"}
 
 
@@ -94,22 +94,23 @@ class RowConditions(NamedTuple):
         return self.lists(dict(zip(Conditions._fields, columns, strict=True)))
 
 
-def passing(items: Entities, where: Mapping[Any, Any] | None) -> np.ndarray:
-    """Marks the item indices that `where` lets into a list. Retired items never pass."""
-    passes = ~items.retired
-    passes[0] = False
-    one_row = pd.Series([0])
-    if found := RowConditions.of(attribute_kinds(items.attributes), one_row, where=where):
-        tables = _tables_of(items)
-        conditions = found.numbered(tables.attributes).pad(one_row.to_numpy())
-        mask = tables.mask(Conditions(**{n: tf.constant(x) for n, x in conditions.items()}))
-        passes &= mask.numpy()[0, : len(items)] == 0
-    return passes
-
-
-@lru_cache(1)
-def _tables_of(items: Entities) -> AttributeTables:
-    return AttributeTables(items.attributes)
+def passing(items: Entities, where: Any, users: pd.Series, indices: np.ndarray) -> np.ndarray:
+    """Marks the pairs of a user's id and an item's index that `where` lets into a list."""
+    found = RowConditions.of(attribute_kinds(items.attributes), users, where=where)
+    if found is None or not len(users):
+        return np.ones(len(users), bool)
+    tables = AttributeTables(items.attributes)
+    if len(found.sets) == 1:  # one row of conditions then serves every pair
+        batches = [(np.arange(1), indices[None])]
+    else:
+        parts = np.array_split(np.arange(len(users)), -(-len(users) // PAIRS_AT_ONCE))
+        batches = [(rows, indices[rows, None]) for rows in parts]
+    lists, passes = found.numbered(tables.attributes), []
+    for rows, listed in batches:
+        conditions = Conditions(**{n: tf.constant(x) for n, x in lists.pad(rows).items()})
+        mask = tables.mask(conditions, tf.constant(listed)).numpy()
+        passes.append(np.broadcast_to(mask == 0, listed.shape).ravel())
+    return np.concatenate(passes)
 
 
 def _code(attribute: Attribute, condition: Condition) -> int:
