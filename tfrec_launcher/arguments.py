@@ -1,17 +1,9 @@
-"""The command line's arguments."""
+"""The commands and their arguments."""
 
 import argparse
 from typing import NoReturn
 
-MODELS = ("afm", "cdl", "dumn", "ktgan", "popularity")
-ROLES = {
-    "rating": "ratings",
-    "time": "times",
-    "weight": "counts or strengths",
-    "click": "clicks in an impression log: 0/1 or a time",
-    "like": "likes, in the same form",
-    "dislike": "dislikes, in the same form",
-}
+from tfrec_launcher import options
 
 
 class _Parser(argparse.ArgumentParser):
@@ -22,124 +14,123 @@ class _Parser(argparse.ArgumentParser):
 def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="tfrec", description="Train, measure and export recommenders.")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, add_arguments in (
+        ("demo", "train on a generated shop, explain, and export", _demo),
+        ("train", "train a model on files of events", _train),
+        ("update", "add events, users and items to a model, or remove some", _update),
+        ("recommend", "write users' top items", _recommend),
+        ("similar", "write items' most similar items", _similar),
+        ("recommend-users", "write items' likeliest users", _recommend_users),
+        ("predict", "write a prediction for each pair of a user and an item", _predict),
+        ("evaluate", "measure a model on files of test events", _evaluate),
+        ("compare", "train the models that suit the data, and print their metrics", _compare),
+        ("backtest", "train and test a model on each of the last periods", _backtest),
+        ("export", "export for TF Serving, or to a .tflite file", _export),
+    ):
+        description = f"{summary[0].upper()}{summary[1:]}."
+        add_arguments(commands.add_parser(name, help=summary, description=description))
+    return top
 
-    def command(name: str, summary: str, model: bool = False) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
-        if model:
-            added.add_argument("model", help="a .keras file")
-        return added
 
-    demo = command("demo", "train on a generated shop, explain, and export")
-    demo.add_argument("--out", default="demo", help="the SavedModel's base folder (default: demo)")
+def _add_model_file(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", help="a .keras file")
 
-    train = command("train", "train a model on a file of events")
-    _add_data(train)
-    train.add_argument("--model", choices=MODELS, default="afm", type=str.lower)
-    train.add_argument(
-        "--set", action="append", default=[], metavar="NAME=VALUE", help="a model's argument"
-    )
-    train.add_argument("--seed", type=int, default=0)
-    _add_fitting(train)
-    train.add_argument("--out", required=True, help="the .keras file to write")
 
-    compare = command("compare", "train the models that suit the data, and print their metrics")
-    _add_data(compare)
-    compare.add_argument(
+def _demo(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--out", default="demo", help="the export's base folder (default: demo)")
+
+
+def _train(command: argparse.ArgumentParser) -> None:
+    options.add_data(command)
+    options.add_model(command, ", or auto for the best on validation data")
+    command.add_argument("--trials", type=int, help="tune the model's settings, in this many runs")
+    command.add_argument("--metric", metavar="NAME", help="what auto and --trials choose by")
+    command.add_argument("--keep-seen", action="store_true", help="count repeats in that metric")
+    options.add_fitting(command)
+    command.add_argument("--out", required=True, help="the .keras file to write")
+
+
+def _update(command: argparse.ArgumentParser) -> None:
+    _add_model_file(command)
+    command.add_argument("events", nargs="*", help="new events, under the training column names")
+    options.add_tables(command)
+    options.add_ids(command, "--forget", help="users to remove")
+    options.add_ids(command, "--retire", help="items never to list again")
+    options.add_fitting(command)
+    command.add_argument("--out", help="the .keras file to write (default: replace the model)")
+    options.add_reading(command)
+
+
+def _recommend(command: argparse.ArgumentParser) -> None:
+    _add_model_file(command)
+    options.add_ids(command, "--users", "--user", dest="user_ids", help="default: everyone")
+    options.add_ids(command, "--basket", help="items just chosen; with no --users, by a visitor")
+    command.add_argument("--explain", action="store_true", help="add a reason to each row")
+    options.add_output(command)
+    options.add_list_options(command)
+    options.add_reading(command)
+
+
+def _similar(command: argparse.ArgumentParser) -> None:
+    _add_model_file(command)
+    options.add_ids(command, "--items", "--item", dest="item_ids", help="default: all")
+    options.add_output(command)
+    options.add_rules(command)
+
+
+def _recommend_users(command: argparse.ArgumentParser) -> None:
+    _add_model_file(command)
+    options.add_ids(command, "--items", "--item", dest="item_ids", help="default: all")
+    options.add_ids(command, "--users", dest="user_ids", help="the only users to choose from")
+    options.add_output(command)
+    options.add_moment(command)
+
+
+def _predict(command: argparse.ArgumentParser) -> None:
+    _add_model_file(command)
+    command.add_argument("pairs", nargs="+", help="the user and item columns, and any context")
+    options.add_output(command, lists=False)
+    options.add_reading(command)
+
+
+def _evaluate(command: argparse.ArgumentParser) -> None:
+    _add_model_file(command)
+    command.add_argument("events", nargs="+", help="events that the model does not hold")
+    options.add_metrics(command)
+    command.add_argument("--intervals", action="store_true", help="add 95%% intervals")
+    command.add_argument("--by-segment", action="store_true", help="add kinds of users and items")
+    command.add_argument("--by-user", metavar="FILE", help="write each user's metrics")
+    options.add_reading(command)
+
+
+def _compare(command: argparse.ArgumentParser) -> None:
+    options.add_data(command)
+    command.add_argument(
         "--test-size",
         type=float,
         default=0.2,
         help="the latest share, or a random one with no --time",
     )
-    compare.add_argument("--metrics", nargs="+")
+    command.add_argument("--models", nargs="+", metavar="NAME", help="default: all that suit")
+    command.add_argument("--by-segment", action="store_true", help="add kinds of users and items")
+    options.add_metrics(command)
 
-    update = command("update", "add events, users and items to a model, and train on", model=True)
-    update.add_argument("events", nargs="?", help="new events, under the training column names")
-    _add_tables(update)
-    update.add_argument("--forget", nargs="+", default=[], metavar="USER", help="users to remove")
-    _add_fitting(update)
-    update.add_argument("--out", help="the .keras file to write (default: replace the model)")
-    _add_reading(update)
 
-    evaluate = command("evaluate", "measure a model on a file of test events", model=True)
-    evaluate.add_argument("events")
-    evaluate.add_argument("--metrics", nargs="+", help="such as rmse ndcg@10")
-    _add_reading(evaluate)
+def _backtest(command: argparse.ArgumentParser) -> None:
+    options.add_data(command)
+    options.add_model(command)
+    command.add_argument("--period", default="28D", help="each period's length (default: 28D)")
+    command.add_argument("--folds", type=int, default=3, help="how many periods (default: 3)")
+    command.add_argument("--epochs", type=int, help="default: a number that suits the data")
+    options.add_metrics(command)
 
-    recommend = command("recommend", "write users' top items as CSV", model=True)
-    recommend.add_argument(
-        "--users", "--user", nargs="+", action="extend", metavar="ID", help="default: everyone"
-    )
-    recommend.add_argument("-k", "--k", type=int, default=10)
-    recommend.add_argument("--history", metavar="FILE", help="events that the model has not seen")
-    recommend.add_argument("--exclude", nargs="+", metavar="ITEM")
-    recommend.add_argument(
-        "--keep-seen", action="store_true", help="allow items that a user has seen"
-    )
-    recommend.add_argument("--explain", action="store_true", help="add a reason to each row")
-    recommend.add_argument("--out", help="the CSV file to write (default: standard output)")
-    _add_reading(recommend)
 
-    export = command("export", "export for TF Serving, or to a .tflite file", model=True)
-    export.add_argument("target", nargs="?", help="a base folder for versions, or a .tflite file")
-    export.add_argument("--out", help="the same as target")
-    export.add_argument(
+def _export(command: argparse.ArgumentParser) -> None:
+    _add_model_file(command)
+    command.add_argument("target", nargs="?", help="a base folder for versions, or a .tflite file")
+    command.add_argument("--out", help="the same as target")
+    command.add_argument(
         "-k", "--k", type=int, default=10, help="the length of the default signature's lists"
     )
-    export.add_argument("--exclude", nargs="+", metavar="ITEM", help="items to leave out for good")
-    export.add_argument("--quantize", action="store_true", help="for .tflite: one byte per number")
-    return top
-
-
-def _add_data(command: argparse.ArgumentParser) -> None:
-    command.add_argument("events", help="CSV, TSV, Parquet or JSON Lines, with a row per event")
-    group = command.add_argument_group("columns of the events")
-    for role in ("user", "item"):
-        group.add_argument(f"--{role}", default=role, metavar="COLUMN", help=f"default: {role}")
-    for role, meaning in ROLES.items():
-        group.add_argument(f"--{role}", metavar="COLUMN", help=meaning)
-    group.add_argument(
-        "--min-rating", type=float, help="the lowest rating that is liking (default: the mean)"
-    )
-    group = command.add_argument_group(
-        "features",
-        "Each is COLUMN[:KIND[:SEPARATOR]], such as 'genres:category:|' or plot:text. "
-        "KIND is category (the default), number, text or vector.",
-    )
-    for name in ("--item-feature", "--user-feature", "--context"):
-        group.add_argument(name, action="append", default=[], metavar="FEATURE")
-    group.add_argument(
-        "--tags", metavar="COLUMN", help="the category feature that holds tags, for ktgan"
-    )
-    _add_tables(command)
-    _add_reading(command)
-
-
-def _add_tables(command: argparse.ArgumentParser) -> None:
-    group = command.add_argument_group("tables")
-    group.add_argument("--items", metavar="FILE", help="the item column and item features")
-    group.add_argument("--users", metavar="FILE", help="the user column and user features")
-    group.add_argument("--graph", metavar="FILE", help="the columns head, relation and tail")
-    group.add_argument("--links", metavar="FILE", help="the item column, and entity")
-
-
-def _add_fitting(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--epochs", type=int, help="default: a number that suits the data")
-    command.add_argument("--checkpoint", metavar="FOLDER", help="lets an interrupted run resume")
-
-
-def _add_reading(command: argparse.ArgumentParser) -> None:
-    group = command.add_argument_group("reading files")
-    group.add_argument(
-        "--names",
-        type=lambda text: text.split(","),
-        metavar="A,B,C",
-        help="the events' columns, with no header",
-    )
-    group.add_argument("--sep", help="the events' separator (default: detected)")
-    group.add_argument("--encoding", default="utf-8", choices=("utf-8", "utf-16", "latin-1"))
-    group.add_argument(
-        "--dayfirst", action=argparse.BooleanOptionalAction, help="how to read 01/02/2024"
-    )
-    group.add_argument(
-        "--decimal", choices=(",", "."), metavar="MARK", help="how to read 1,234: ',' or '.'"
-    )
+    options.add_ids(command, "--exclude", help="items to leave out for good")
+    command.add_argument("--quantize", action="store_true", help="for .tflite: a byte per number")

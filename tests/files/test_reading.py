@@ -1,12 +1,9 @@
-import csv
 import gzip
-import io
 
 import pandas as pd
 import pytest
 
 from tfrec import read_table
-from tfrec.cli.outputs import to_csv
 
 COLUMNS = {"user": "id", "item": "id", "rating": "number", "time": "time"}
 CLEAN = """user,item,rating,time
@@ -51,6 +48,13 @@ VARIANTS = {
     ),
     "header again": CLEAN.replace("\n7,", "\nuser,item,rating,time\n7,"),
     "not available": CLEAN.replace("3,,", "3,N/A,"),
+    "old line ends": CLEAN.replace("\n", "\r"),
+    "spaces for commas": CLEAN.replace("3,,", "3,NA,").replace(",", " "),
+    "space before quotes": CLEAN.replace(",", ", ").replace("3.5", '"3.5"'),
+    "a separator at the end": CLEAN.replace("\n", ",\n"),
+    "a line for Excel": "sep=;\n" + SEMICOLONS,
+    "joined files with marks": "\ufeff"
+    + CLEAN.replace("\n7,", "\n\ufeffuser,item,rating,time\n7,"),
     "day first": with_dates("31/01/2024", "01/02/2024", "03/02/2024"),
     "month first": with_dates("1/31/2024", "2/1/2024", "2/3/2024"),
     "short years": with_dates("1/31/24", "2/1/24", "2/3/24"),
@@ -142,6 +146,8 @@ def test_ids_stay_as_written(tmp_path):
         (CLEAN.replace("NA,2,4,", "NA,2,"), "line 3 "),
         (CLEAN.replace("NA,2,4,", "NA,2,4,4,"), "line 3 "),
         ("1,2\n1,3,4,5\n2,3,4,5\n", "line 1 "),
+        (CLEAN.replace("NA,2,4,", 'NA,2,4,"'), "line 3 has a stray quote"),
+        (CLEAN + "Total,,7.5,\n", "last row is a total"),
         (CLEAN.replace("rating", "stars"), "no column 'rating'.*'stars'"),
         (CLEAN.replace("rating", "user"), "more than one column"),
         (CLEAN.replace("NA", "Красный чайник").encode("cp1251"), "encoding"),
@@ -162,19 +168,61 @@ def test_options_settle_what_is_ambiguous(tmp_path):
     ] == [1234, pd.Timestamp("2024-01-02", tz="UTC")]
 
 
-def test_written_text_can_not_run_as_a_formula():
-    frame = pd.DataFrame(
-        {"=name": ["=1+1", "+1", "-x", "@a", " =b", "a\r=c", "plain"], "score": -1.5}
-    )
-    rows = list(csv.reader(io.StringIO(to_csv(frame), newline="")))
-    assert [row[0] for row in rows] == [
-        "'=name",
-        "'=1+1",
-        "'+1",
-        "'-x",
-        "'@a",
-        "' =b",
-        "a\r=c",
-        "plain",
-    ]
-    assert rows[1][1] == "-1.5"
+TITLES = ['"Heroes"', '"Blue" and green', '"Unfinished', "Plain, simple", 'A 7"', "C:\\new"]
+
+
+@pytest.mark.parametrize("n_before", [0, 5000])
+@pytest.mark.parametrize("titles", [TITLES, TITLES[1:2], TITLES[2:5]])
+@pytest.mark.parametrize("sep", ["\t", "|", "::"])
+def test_quotes_are_text_in_a_file_without_quoting(tmp_path, sep, titles, n_before):
+    titles = ["Tea"] * n_before + titles
+    lines = [f"n{sep}title{sep}year", *(f"{n}{sep}{x}{sep}2001" for n, x in enumerate(titles))]
+    assert read(tmp_path, "\n".join(lines))["title"].tolist() == titles
+
+
+@pytest.mark.parametrize("n_before", [0, 5000])
+@pytest.mark.parametrize(
+    "dialect",
+    [{"sep": x} for x in ",;\t|"]
+    + [{"sep": ";", "doublequote": False, "escapechar": "\\", "quoting": 1}],
+)
+def test_quoted_text_comes_back_as_it_was(tmp_path, dialect, n_before):
+    titles = ["Tea"] * n_before + [*TITLES, "Two\nlines", "a\tb;c|d::e", "It's ~5"]
+    text = pd.DataFrame({"title": titles, "year": 2001}).to_csv(index=False, **dialect)
+    assert read(tmp_path, text)["title"].tolist() == titles
+
+
+@pytest.mark.parametrize("n_before", [0, 50_000])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_usual_encodings_need_no_option(tmp_path, encoding, n_before):
+    titles = ["Tea"] * n_before + ["Größe M \u2013 5 €", "Señor\u2019s piñata"]
+    text = "\ufeff" * (encoding == "utf-16-be") + "n,title\n" + "".join(f"1,{x}\n" for x in titles)
+    assert read(tmp_path, text.encode(encoding))["title"].tolist() == titles
+
+
+@pytest.mark.parametrize("first", ["ann,tea,", "ann,,", "A17,item,", "ann,tea,unrated"])
+def test_a_first_row_of_words_is_kept_when_names_are_given(tmp_path, first):
+    found = read(tmp_path, f"{first}\nbob,rum,3\ncy,gin,4\n", names=["user", "item", "rating"])
+    assert found["user"].tolist() == [first.split(",")[0], "bob", "cy"]
+
+
+def test_kinds_are_inferred_without_changing_an_id(tmp_path):
+    text = "item,version,price,CustomerID\n1.10,1.10,2.50,17850.0\n2.20,1.1,3.00,\n"
+    found = read(tmp_path, text)
+    assert found.iloc[0].tolist() == ["1.10", "1.10", 2.5, 17850]
+    assert found["CustomerID"].dtype == "Int64"
+
+
+def test_values_that_mean_missing(tmp_path):
+    text = "user,rating,age\n0,0,?\n-1,4.5,30\n"
+    found = read(tmp_path, text, missing={"Rating": [0], "user": [-1], "age": "?"})
+    assert found.isna().to_numpy().tolist() == [[False, True, True], [True, False, False]]
+    assert found.sum().tolist() == [0, 4.5, 30]
+    assert read(tmp_path, text, missing=[0, "?"]).count().tolist() == [1, 1, 1]
+
+
+def test_a_filter_may_use_columns_that_are_not_returned(tmp_path):
+    for name, data in (("a.csv", CLEAN), ("a.parquet", EXPECTED.to_parquet())):
+        condition = "Rating < 5 AND time >= '2024-02-01'"
+        found = read(tmp_path, data, name, columns={"user": "id"}, filter=condition)
+        assert found.to_dict("list") == {"user": ["NA"]} and found.attrs["filtered_rows"] == 2

@@ -1,5 +1,25 @@
 """The commands of `tfrec`. Their arguments are in `tfrec_launcher`."""
 
-from tfrec.cli.commands import compare, demo, evaluate, export, recommend, train, update
+from argparse import Namespace
 
-__all__ = ["compare", "demo", "evaluate", "export", "recommend", "train", "update"]
+from tfrec.cli import lists, measuring, publishing, training
+from tfrec.cli.outputs import check_outputs
+
+COMMANDS = {
+    "demo": publishing.demo,
+    "train": training.train,
+    "update": training.update,
+    "recommend": lists.recommend,
+    "similar": lists.similar,
+    "recommend-users": lists.recommend_users,
+    "predict": lists.predict,
+    "evaluate": measuring.evaluate,
+    "compare": measuring.compare,
+    "backtest": measuring.backtest,
+    "export": publishing.export,
+}
+
+
+def run(arguments: Namespace) -> None:
+    check_outputs(arguments)
+    COMMANDS[arguments.command](arguments)

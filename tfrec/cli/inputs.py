@@ -1,162 +1,160 @@
-"""From a command's arguments and files to a `Dataset`."""
+"""From a command's files to a `Dataset`, or to rows for a model."""
 
 import json
+import warnings
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from tfrec.cli import words
+from tfrec.cli.tables import Tables
 from tfrec.data.columns import ROLES, Columns
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
-from tfrec.data.features import KINDS, Category, Feature, Number, Vector
+from tfrec.data.features import Feature, Number, Vector
 from tfrec.data.graph import PARTS
-from tfrec.data.ids import PLAIN_INTEGER, Vocabulary, is_text
-from tfrec.files import read_table
+from tfrec.data.ids import is_text
+from tfrec.data.log import RowsSetAside
 
-_ROLE_KINDS = {"rating": "number", "weight": "number", "time": "time"}
+_ROLE_KINDS = {"user": "id", "item": "id", "rating": "number", "weight": "number"}
+_ROLE_KINDS |= {"time": "time", "order": "text"}
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What to read from the files. `text_ids` are the id columns that must be strings."""
+    """How to read each column. `text_columns` must be strings, whatever they look like."""
 
+    tables: Tables
     columns: Columns
-    item_features: Mapping[str, Feature]
-    user_features: Mapping[str, Feature]
-    context: Mapping[str, Feature]
-    text_ids: Sequence[str] = field(default_factory=list)
+    features: Mapping[str, Feature]
+    text_columns: Sequence[str] = field(default_factory=list)
 
     @classmethod
-    def of_arguments(cls, arguments: Namespace) -> "Layout":
-        columns = Columns(**{role: getattr(arguments, role, None) for role in ROLES})
-        given = (arguments.item_feature, arguments.user_feature, arguments.context)
-        of_items, of_users, context = (dict(map(_feature, specs)) for specs in given)
-        layout = cls(columns, of_items, of_users, context)
-        for side, features in (("item", layout.item_features), ("user", layout.user_features)):
-            if features and not getattr(arguments, f"{side}s"):
-                raise ValueError(f"--{side}-feature needs --{side}s, the file that has the column.")
-        if arguments.items and not layout.item_features:
-            raise ValueError(
-                "Name the columns of --items to use, as in --item-feature 'genres:category:|'."
-            )
-        return layout
+    def of_model(cls, tables: Tables, data: EncodedData) -> "Layout":
+        sides, attributes = (data.users, data.items), data.items.attributes
+        text = [side.vocabulary.name for side in sides if is_text(side.vocabulary.ids)]
+        text += [name for name in attributes if attributes[name].dtype.kind == "O"]
+        text += [] if data.items.names is None else [data.items.names.name]
+        features = data.users.fields.features | data.items.fields.features | data.context.features
+        return cls(tables, data.columns, features, text)
 
-    @classmethod
-    def of_model(cls, data: EncodedData) -> "Layout":
-        text_ids = [
-            side.vocabulary.name
-            for side in (data.users, data.items)
-            if is_text(side.vocabulary.ids)
-        ]
-        return cls(
-            data.columns,
-            data.items.fields.features,
-            data.users.fields.features,
-            data.context.features,
-            text_ids,
-        )
+    def read(self, table: str, needed: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:
+        kinds = {name: self._kind(name) for name in (*needed, *optional)}
+        lacking = [name for name in optional if name not in needed]
+        rating = self.columns.rating
+        if rating is not None and table in ("events", "history", "pairs") and rating not in kinds:
+            kinds[rating], lacking = "number", [*lacking, rating]
+        frame = self.tables.read(table, kinds, lacking, rating)
+        for name in frame:
+            if isinstance(self.features.get(name), Vector) and frame[name].dtype == "str":
+                frame[name] = self._vectors(table, frame[name])
+        return frame
 
-    def _id(self, name: str) -> dict[str, str]:
-        return {name: "text" if name in self.text_ids else "id"}
+    def events(self, table: str, needed: Sequence[str], more: Sequence[str] = ()) -> pd.DataFrame:
+        """The columns of the `needed` roles, and those of the others and of `more` if present."""
+        names = self.columns.by_role()
+        return self.read(table, [names[x] for x in needed if x in names], [*names.values(), *more])
 
-    def events(self, path: str, arguments: Namespace, optional: Sequence[str] = ()) -> pd.DataFrame:
-        """`optional` lists the roles that the file may lack; then it may lack the context too."""
-        roles = self.columns.by_role()
-        kinds = {name: _ROLE_KINDS.get(role) for role, name in roles.items()}
-        kinds |= self._id(roles["user"]) | self._id(roles["item"])
-        absent = [
-            *(roles[role] for role in optional if role in roles),
-            *(self.context if optional else ()),
-        ]
-        return _read(
-            path,
-            kinds,
-            self.context,
-            arguments,
-            optional=absent,
-            names=arguments.names,
-            sep=arguments.sep,
-        )
+    def graph(self) -> dict[str, pd.DataFrame]:
+        item = self.columns.item
+        kinds: dict[str, Any] = {
+            "graph": dict.fromkeys(PARTS, "text"),
+            "links": {item: self._kind(item), "entity": "text"},
+        }
+        return {x: self.tables.read(x, kinds[x]) for x in kinds if x in self.tables}
 
-    def tables(self, arguments: Namespace) -> dict[str, Any]:
-        """The tables that the arguments name, and their features, as arguments of `Dataset`."""
-        tables: dict[str, Any] = {"context": self.context}
-        for side, name, features in (
-            ("item", self.columns.item, self.item_features),
-            ("user", self.columns.user, self.user_features),
-        ):
-            if path := getattr(arguments, f"{side}s"):
-                tables |= {
-                    f"{side}s": _read(path, self._id(name), features, arguments),
-                    f"{side}_features": features,
-                }
-        if arguments.graph:
-            tables["graph"] = _read(arguments.graph, dict.fromkeys(PARTS, "text"), {}, arguments)
-        if arguments.links:
-            tables["links"] = _read(
-                arguments.links, self._id(self.columns.item) | {"entity": "text"}, {}, arguments
-            )
-        return tables
+    def _kind(self, name: str) -> str | None:
+        roles = {column: role for role, column in self.columns.by_role().items()}
+        if name in self.text_columns:
+            return "text"
+        if name in roles:
+            return _ROLE_KINDS.get(roles[name])
+        return "text" if not isinstance(self.features.get(name, Number()), Number) else None
 
-    def dataset(self, events: pd.DataFrame, arguments: Namespace, **more: Any) -> Dataset:
-        settings: dict[str, Any] = self.tables(arguments) | self.columns.by_role() | more
-        with naming(arguments.events, arguments.items, arguments.users):
-            return Dataset(events, **settings)
+    def _vectors(self, table: str, cells: pd.Series) -> pd.Series:
+        with self.tables.naming(table):
+            try:
+                return cells.map(json.loads, na_action="ignore")
+            except ValueError as error:
+                raise ValueError(f"{cells.name!r} must hold vectors like [0.1, 0.2].") from error
 
 
-def _read(
-    path: str,
-    kinds: Mapping[str, str | None],
-    features: Mapping[str, Feature],
-    arguments: Namespace,
-    **options: Any,
-) -> pd.DataFrame:
-    columns = {
-        name: None if isinstance(feature, Number) else "text" for name, feature in features.items()
-    } | dict(kinds)
-    shared = {name: getattr(arguments, name) for name in ("encoding", "dayfirst", "decimal")}
-    frame = read_table(path, columns, **shared, **options)
-    for name, feature in features.items():
-        if isinstance(feature, Vector) and name in frame and frame[name].dtype == "str":
-            with naming(f"{path}, column {name!r}, where vectors such as [0.1, 0.2] are needed"):
-                frame[name] = frame[name].map(json.loads, na_action="ignore")
-    return frame
-
-
-def _feature(spec: str) -> tuple[str, Feature]:
-    name, kind, sep = [*spec.split(":", 2), "", ""][:3]
-    kind = kind.capitalize() or "Category"
-    if kind not in KINDS or (sep and kind != "Category"):
+def training_data(arguments: Namespace, tables: Tables) -> tuple[Dataset, Layout]:
+    columns = Columns(**{role: getattr(arguments, role) for role in ROLES})
+    given = (arguments.item_feature, arguments.user_feature, arguments.context)
+    of_items, of_users, context = (dict(map(words.feature, specs)) for specs in given)
+    named = [arguments.item_name] if arguments.item_name else []
+    attributes = [name for text in arguments.item_attribute for name in text.split(",")]
+    described = {"items": [*of_items, *named, *attributes], "users": list(of_users)}
+    if "items" in tables and not described["items"]:
         raise ValueError(
-            f"The feature {spec!r} is not COLUMN, COLUMN:category:SEPARATOR, COLUMN:number, "
-            "COLUMN:text or COLUMN:vector."
+            "Name the columns of --items to use, with --item-feature, --item-name or "
+            "--item-attribute, as in --item-feature 'genres:category:|'."
         )
-    return name, Category(sep) if sep else KINDS[kind]()
+    text = [name for name in named if name != columns.item]
+    layout = Layout(tables, columns, of_users | of_items | context, text)
+
+    keys = {"items": columns.item, "users": columns.user}
+    sides = {x: layout.read(x, [keys[x]], described[x]) for x in keys if x in tables}
+    logged = [name for x in keys if x not in sides for name in described[x]]
+    elsewhere = [name for x in sides for name in described[x] if name not in sides[x]]
+    events = layout.read("events", [*columns.by_role().values(), *context, *logged], elsewhere)
+    for side, table in sides.items():
+        if lacking := [x for x in described[side] if x not in table and x not in events]:
+            layout.read(side, [keys[side], *lacking])  # its error lists the table's columns
+
+    settings: dict[str, Any] = columns.by_role() | sides | layout.graph()
+    with tables.naming(), _without_row_warning():
+        data = Dataset(
+            events,
+            min_rating=arguments.min_rating,
+            item_features=of_items,
+            item_name=arguments.item_name,
+            item_attributes=attributes,
+            user_features=of_users,
+            context=context,
+            **settings,
+        )
+    return data, layout
 
 
-def ids(texts: Sequence[str], vocabulary: Vocabulary) -> list[Any]:
-    """Ids from the command line, in the model's type."""
-    if is_text(vocabulary.ids):
-        return list(texts)
-    for text, plain in zip(
-        texts, pd.Index(texts, dtype="str").str.fullmatch(PLAIN_INTEGER), strict=True
-    ):
-        if not plain:
-            raise ValueError(
-                f"The ids of {vocabulary.name!r} are integers, and {text!r} is not one."
-            )
-    return [int(text) for text in texts]
+def further_data(tables: Tables, data: EncodedData) -> tuple[Dataset | None, pd.DataFrame | None]:
+    """The events with any users and graph, and the items, that `update` was given."""
+    layout, columns = Layout.of_model(tables, data), data.columns
+    items = None
+    if "items" in tables:
+        items = layout.read("items", [columns.item], data.items.described)
+    more = layout.graph()
+    if "users" in tables:
+        more["users"] = layout.read("users", [columns.user], data.users.described)
+    needed = [*columns.by_role().values(), *data.context.features]
+    if "events" in tables:
+        events = layout.read("events", needed, [*data.items.logged, *data.users.logged])
+    elif more:
+        events = pd.DataFrame(columns=list(dict.fromkeys(needed)))
+    else:
+        return None, items
+    with tables.naming(), _without_row_warning():
+        return data.as_dataset(events, **more), items
 
 
-@contextmanager
-def naming(*sources: str | Path | None) -> Iterator[None]:
-    """Puts the files' names before an error in their contents."""
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{', '.join(str(x) for x in sources if x)}: {error}") from error
+def list_options(arguments: Namespace, layout: Layout, data: EncodedData | Dataset) -> dict:
+    """The options of `recommend` and `evaluate` that the user gave."""
+    options = words.moment(arguments) | words.rules(arguments, data)
+    if "history" in layout.tables:
+        context = data.context if isinstance(data, Dataset) else data.context.features
+        options["history"] = layout.events("history", ["item"], list(context))
+    return options
+
+
+def print_report(data: Dataset, tables: Tables) -> None:
+    filtered = f"; --filter left out {tables.filtered_rows:,} more" if tables.filtered_rows else ""
+    print(f"Read {data.report}{filtered}.")
+
+
+def _without_row_warning() -> warnings.catch_warnings:
+    """The report says the same."""
+    return warnings.catch_warnings(action="ignore", category=RowsSetAside)

@@ -19,6 +19,8 @@ _IN_USE = ".in-use"  # locked for as long as the draft's writer lives
 def replacing(path: str | Path) -> Iterator[Path]:
     """Gives a path to write to, which takes the place of `path` only if the block succeeds."""
     target = local_path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise FileExistsError(f"{path} is a folder or a device. Give the name of a file.")
     with draft_folder(target.parent) as folder:
         draft = folder / Path(path).name
         yield draft

@@ -18,8 +18,13 @@ from tfrec.files.delimited import read_delimited, to_utf8
 from tfrec.files.headers import TOP_ROWS, Wanted, find_header, key, under_header
 from tfrec.files.paths import is_data, split_member
 
-PARQUET, JSON = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+PARQUET = (".parquet", ".pq")
+JSON_LINES = (".jsonl", ".ndjson")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+
+
+def suffix_of(path: str | Path) -> str:
+    return Path(str(path).lower().removesuffix(".gz")).suffix
 
 
 def tables_in(
@@ -29,12 +34,12 @@ def tables_in(
     file, member = split_member(path)
 
     def parsed(name: str, source: Any, sheets: str = "*") -> Iterator[tuple[str, pd.DataFrame]]:
-        kind = Path(name.lower().removesuffix(".gz")).suffix
-        if kind in _WORKBOOKS:
+        kind = suffix_of(name)
+        if kind in WORKBOOKS:
             yield from _sheets(source, sheets, wanted)
         elif kind in PARQUET:
             yield "", _parquet(source, Path(name), wanted)
-        elif kind in JSON:
+        elif kind in (*JSON_LINES, ".json"):
             yield "", _json(source)
         else:
             stream = pa.input_stream(source, "gzip" if name.lower().endswith(".gz") else "detect")

@@ -7,26 +7,6 @@ import pytest
 
 import tfrec
 from tests.support import ROOT, SHOP, assert_same_lists, run_python
-from tfrec_launcher import main
-
-
-@pytest.fixture
-def tfrec_(tmp_path, monkeypatch, capsys):
-    """Runs a command among the shop's files, and gives (exit status, output, errors)."""
-    monkeypatch.chdir(tmp_path)
-    SHOP.ratings.iloc[:2000].to_csv("ratings.csv", index=False)
-    SHOP.ratings.iloc[2000:2400].to_csv("later.csv", index=False, sep=";")
-    SHOP.log(8).to_parquet("log.parquet")
-    SHOP.items.assign(
-        tags=SHOP.items["tags"].str.join("|"), picture=[[n % 3, 1.5] for n in range(160)]
-    ).to_csv("items.csv", index=False)
-    SHOP.graph_data().graph.to_csv("graph.tsv", index=False, sep="\t")
-
-    def run(line):
-        status = main(line.split())
-        return status, *capsys.readouterr()
-
-    return run
 
 
 def test_from_a_file_to_lists_an_update_and_exports(tfrec_, tmp_path):
@@ -88,11 +68,6 @@ def test_each_model_trains(tfrec_, name, arguments):
     assert pd.read_csv("lists.csv").groupby("user").size().eq(2).all()
 
 
-def test_compare_prints_a_table(tfrec_):
-    status, output, _ = tfrec_("compare ratings.csv --metrics recall@20")
-    assert status == 0 and "Popularity" in output and "AFM" in output and "recall@20" in output
-
-
 def test_ids_stay_as_written_and_text_stays_text(tfrec_, tmp_path):
     (tmp_path / "odd.csv").write_text("user,item\n007,=1+1\n7,NA\nNA,NA\n")
     tfrec_("train odd.csv --model popularity --out m.keras")
@@ -125,6 +100,13 @@ def test_ids_stay_as_written_and_text_stays_text(tfrec_, tmp_path):
         ("train ratings.csv --out m.h5", "m.h5"),
         ("train ratings.csv --out ratings.csv/m.keras", "can't write"),
         ("recommend ratings.csv --out lists.csv", "ratings.csv is not a whole .keras file"),
+        ("train ratings.csv --model best --out m.keras", "There are: "),
+        ("train ratings.csv --model auto --epochs 2 --out m.keras", "--epochs has no effect"),
+        ("train ratings.csv --min-rating 3 --out m.keras", "--min-rating needs"),
+        ("train ratings.csv --names a,b --out m.keras", "--names has 2"),
+        ("train ratings.csv --filter 'size > 3' --out m.keras", "--filter must be"),
+        ("train ratings.csv --out gs://bucket/m.keras", "is a URL"),
+        ("update absent.keras ratings.csv", "absent.keras"),
         ("export absent.keras serving", "absent.keras"),
     ],
 )
@@ -133,6 +115,12 @@ def test_bad_input_is_one_line_and_leaves_nothing(tfrec_, tmp_path, line, named)
     status, output, errors = tfrec_(line)
     assert (status, output, errors.count("\n")) == (1, "", 1) and named in errors
     assert set(tmp_path.iterdir()) == before
+
+
+def test_another_backend_is_one_line(tfrec_, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    status, _, errors = tfrec_("train ratings.csv --out m.keras")
+    assert (status, errors.count("\n")) == (1, 1) and "KERAS_BACKEND is 'jax'" in errors
 
 
 def test_help_needs_no_tensorflow():
