@@ -46,16 +46,15 @@ def under_header(
     if (suspect := frame[0].isna() | (frame[0] == labels[0])).any():
         rows = frame[suspect].fillna("")
         frame = frame.drop(rows.index[(rows == "").all(axis=1) | (rows == labels).all(axis=1)])
-    # A separator at each line's end makes an empty column with no name.
-    while (
-        len(labels) > len(wanted.names or "1") and not labels[-1] and not frame.iloc[:, -1].count()
-    ):
-        frame, labels = frame.iloc[:, :-1], labels[:-1]
-    if wanted.names and not set(map(key, wanted.names)) <= set(map(key, labels)):
-        if len(wanted.names) != len(labels):
-            raise ValueError(f"it has {len(labels)} columns, but `names` has {len(wanted.names)}.")
-        labels = list(wanted.names)
-    return frame.set_axis([x or str(n + 1) for n, x in enumerate(labels)], axis=1)
+    names = wanted.names or ()
+    if len(names) != len(labels):  # a margin, or a separator at each line's end, is no column
+        used = [n for n, label in enumerate(labels) if label or frame[n].count()]
+        frame = frame[used]
+    if names and not set(map(key, names)) <= set(map(key, labels)):
+        if len(names) != frame.shape[1]:
+            raise ValueError(f"it has {frame.shape[1]} columns, but `names` has {len(names)}.")
+        return frame.set_axis(list(names), axis=1)
+    return frame.rename(columns=lambda n: labels[n] or str(n + 1))
 
 
 def _trimmed(cells: pd.Series, spaces: str) -> pd.Series:

@@ -14,7 +14,7 @@ from python_calamine import CalamineError
 from tfrec.files.cells import Converter
 from tfrec.files.formats import connection, tables_in
 from tfrec.files.headers import Wanted, key, places
-from tfrec.files.paths import Paths, table_files
+from tfrec.files.paths import Paths, split_member, table_files
 
 _KINDS = ("id", "text", "number", "time", None)
 _TOTALS = ("total", "totals", "total:", "grandtotal")
@@ -60,7 +60,9 @@ def read_table(
     for file in files:
         with _naming(file):
             for member, table in tables_in(file, wanted, sep, encoding):
-                with _naming(member, f" To read one table of several, name it: {file}/NAME"):
+                with _naming(
+                    member, f" To read one table of several, name it: {split_member(file)[0]}/NAME"
+                ):
                     found = places(list(table.columns), wanted)
                 wanted = wanted._replace(columns=wanted.columns or list(found))
                 converter.comma_lists = table.attrs.pop("sep", None) == ","
