@@ -141,8 +141,8 @@ class HeldOut:
         known = indices < len(items)
         indices = np.where(known, indices, 0)
         users = self.user_ids[pairs["owner"]].to_series()
-        ruled_out["are retired"] = known & items.retired[indices]
-        ruled_out["fail where"] = known & ~passing(items, options.get("where"), users, indices)
+        passes = passing(items, options.get("where"), users, indices)
+        ruled_out["fail where or are retired"] = known & ~passes
         kept = ~np.any(list(ruled_out.values()), axis=0)
         if not kept.any():
             causes = (f"{mask.sum():,} {why}" for why, mask in ruled_out.items() if mask.any())

@@ -95,10 +95,14 @@ class RowConditions(NamedTuple):
 
 
 def passing(items: Entities, where: Any, users: pd.Series, indices: np.ndarray) -> np.ndarray:
-    """Marks the pairs of a user's id and an item's index that `where` lets into a list."""
+    """Marks the pairs of a user's id and an item's index that `where` lets into a list.
+
+    Retired items never pass.
+    """
+    on_offer = ~items.retired[indices]
     found = RowConditions.of(attribute_kinds(items.attributes), users, where=where)
     if found is None or not len(users):
-        return np.ones(len(users), bool)
+        return on_offer
     tables = AttributeTables(items.attributes)
     if len(found.sets) == 1:  # one row of conditions then serves every pair
         batches = [(np.arange(1), indices[None])]
@@ -110,7 +114,7 @@ def passing(items: Entities, where: Any, users: pd.Series, indices: np.ndarray) 
         conditions = Conditions(**{n: tf.constant(x) for n, x in lists.pad(rows).items()})
         mask = tables.mask(conditions, tf.constant(listed)).numpy()
         passes.append(np.broadcast_to(mask == 0, listed.shape).ravel())
-    return np.concatenate(passes)
+    return on_offer & np.concatenate(passes)
 
 
 def _code(attribute: Attribute, condition: Condition) -> int:
