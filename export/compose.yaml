@@ -3,7 +3,7 @@
 #   docker compose -f export/compose.yaml up
 services:
   serving:
-    image: tensorflow/serving:${SERVING_VERSION:-latest}
+    image: tensorflow/serving:${SERVING_VERSION:-2.21.0}
     # The server checks nobody's identity, and its answers tell what each user has seen.
     ports:
       - "127.0.0.1:8500:8500" # gRPC
@@ -11,8 +11,7 @@ services:
     volumes:
       - ./models:/models:ro
       - ./models.config:/config/models.config:ro
-      - ./batching.config:/config/batching.config:ro
+    # Batching stays off: it fails a merged batch if one request has an empty list, and refuses a
+    # request with more rows than a batch. See docs/serving.md.
     command:
       - --model_config_file=/config/models.config
-      - --enable_batching=true
-      - --batching_parameters_file=/config/batching.config

@@ -26,3 +26,17 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: bash .ci/run
       - run: make packaging FROM=${{ matrix.from }}
+
+  server:
+    name: TF Serving, from export/compose.yaml
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: pip install -q -e ".[dev]"
+      - run: pytest -q tests/export/test_real_server.py
+        env:
+          TFREC_TEST_SERVER: "1"

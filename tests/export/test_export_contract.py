@@ -38,6 +38,16 @@ def long_history(name, users, length):
     return pd.concat(parts).drop(columns="time")
 
 
+def day(times):
+    return pd.Timedelta(days=1) if times.dtype.kind == "M" else 86_400
+
+
+def timed_history(name, users):
+    """A few events for each user, days after those of training."""
+    times, history = splits(name)[0].interactions["time"], long_history(name, users, 9)
+    return history.assign(time=times.max() + day(times) * np.arange(1, len(history) + 1))
+
+
 @pytest.mark.parametrize("n_users", [1, 7])
 def test_saved_model_agrees_with_python(exported, n_users):
     name, run = exported
@@ -64,6 +74,38 @@ def test_saved_model_agrees_with_python(exported, n_users):
             served.similar_items([1, 2], 4, exclude=[3]),
             model.similar_items([1, 2], 4, exclude=[3]),
         )
+
+
+def test_times_reach_the_saved_model(exported):
+    name, run = exported
+    model, served, users = fitted(name), ExportedModel(run), [1, NEW_USER]
+    history = timed_history(name, users)
+    later = history["time"].max() + 40 * day(history["time"])
+    for options in (
+        {"history": history},
+        {"history": history, "at": later},
+        {"at": later, "candidates": range(1, 30)},
+        {"history": history, "at": "any"},
+    ):
+        assert_same_lists(
+            served.recommend(users, **options), model.recommend(users, **options), 1e-3
+        )
+    ours, theirs = (x.explain(1, 9, history, later)["contribution"].sum() for x in (model, served))
+    assert theirs == pytest.approx(ours, abs=1e-3)
+    rows = history[["user", "item", "time"]]
+    np.testing.assert_allclose(served.predict(rows), model.predict(rows), atol=1e-3)
+
+
+def test_a_rows_answer_does_not_depend_on_the_other_rows(exported):
+    name, run = exported
+    calls, users = ExportedModel(run).calls, [1, NEW_USER, 2]
+    call = calls.recommend(users, 5, history=timed_history(name, users), exclude=[3])
+    call.inputs["k"][2], call.inputs["exclude_seen"][2] = 150, False
+    call.inputs["ignore_time"][2] = True
+    together = run(call.signature, call.request(np.arange(3)))
+    for row in range(3):
+        alone = run(call.signature, call.request(np.array([row])))["scores"][0]
+        np.testing.assert_allclose(together["scores"][row, : len(alone)], alone, atol=1e-4)
 
 
 def test_signatures_obey_the_rules_of_batching_and_rest(exported, exports):

@@ -2,14 +2,10 @@
 
 import json
 import runpy
-import shutil
-import socket
-import subprocess
 import sys
 import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import grpc
 import numpy as np
@@ -22,7 +18,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2, prediction_
 from tensorflow_serving.config import model_server_config_pb2
 
 import tfrec
-from tests.support import ROOT, SHOP, assert_same_lists, fit, fitted, like, splits
+from tests.support import ROOT, SHOP, assert_same_lists, build, fit, fitted, like, splits
 from tfrec.export import Client, archive, lite, serving
 from tfrec.export.exported import ExportedModel
 
@@ -43,22 +39,27 @@ def run(folder):
 
 
 @contextmanager
-def server(run, credentials=None):
-    """TF Serving's Predict method over a Session."""
+def server(runs, credentials=None):
+    """TF Serving's Predict method over a list of Sessions, one for each version."""
 
     class Service(prediction_service_pb2_grpc.PredictionServiceServicer):
         def Predict(self, request, context):
-            if request.model_spec.name == "slow":
+            spec = request.model_spec
+            if spec.name == "slow":
                 time.sleep(1)
-            if request.model_spec.name != "recommender" or request.model_spec.version.value > 1:
+            if spec.name != "recommender" or spec.version.value > len(runs):
                 context.abort(grpc.StatusCode.NOT_FOUND, "Servable not found")
-            outputs = run(
-                request.model_spec.signature_name,
-                {key: tf.make_ndarray(x) for key, x in request.inputs.items()},
-            )
-            return predict_pb2.PredictResponse(
+            version = spec.version.value or len(runs)
+            inputs = {key: tf.make_ndarray(x) for key, x in request.inputs.items()}
+            try:
+                outputs = runs[version - 1](spec.signature_name, inputs)
+            except (KeyError, ValueError, tf.errors.OpError) as error:
+                context.abort(grpc.StatusCode.INVALID_ARGUMENT, repr(error)[:200])
+            response = predict_pb2.PredictResponse(
                 outputs={key: tf.make_tensor_proto(x) for key, x in outputs.items()}
             )
+            response.model_spec.version.value = version
+            return response
 
     running = grpc.server(ThreadPoolExecutor(2))
     prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(Service(), running)
@@ -81,7 +82,7 @@ def no_proxy(monkeypatch):
 
 def test_the_client_gives_the_models_frames(run, monkeypatch, capsys):
     model, users = fitted("AFM"), list(range(1, 100))
-    with server(run) as address, Client(address, "recommender", version=1) as client:
+    with server([run]) as address, Client(address, "recommender", version=1) as client:
         assert_same_lists(
             client.recommend(users, 200), model.recommend(users, 200, exclude=[100, 101])
         )
@@ -101,7 +102,7 @@ def test_the_client_gives_the_models_frames(run, monkeypatch, capsys):
 
 
 def test_the_clients_errors_say_what_went_wrong(run):
-    with server(run) as address:
+    with server([run]) as address:
         with pytest.raises(LookupError, match=r"no such model.*'other'"):
             Client(address, "other").recommend(1)
         with pytest.raises(TimeoutError, match="did not answer in time"):
@@ -110,13 +111,31 @@ def test_the_clients_errors_say_what_went_wrong(run):
         Client(address, "recommender").recommend(1)
 
 
+def test_the_client_follows_a_new_version(tmp_path):
+    first = pd.DataFrame({"user": [1, 2], "item": [1, 2]})
+    renamed = first.rename(columns={"item": "sku"})
+    logs = first, renamed, renamed.astype("str")
+    models = [tfrec.models.Popularity(tfrec.Dataset(x, item=x.columns[1])) for x in logs]
+    runs = []
+    with server(runs) as address, Client(address, "recommender") as client, ExitStack() as stack:
+        for model, log in zip(models, logs, strict=True):
+            folder = tfrec.export.saved_model(model, tmp_path)
+            runs.append(stack.enter_context(archive.session(folder)))
+            assert_same_lists(client.recommend(log["user"]), model.recommend(log["user"]))
+    with tfrec.export.load(tmp_path) as latest, tfrec.export.load(tmp_path / "1") as earliest:
+        assert latest.recommend("1")["sku"].tolist() == ["2"]
+        assert earliest.recommend(1)["item"].tolist() == [2]
+    with pytest.raises(FileNotFoundError, match="holds no SavedModel"):
+        tfrec.export.load(tmp_path / "4")
+
+
 def test_tls(run):
     authority = trustme.CA()
     certificate = authority.issue_cert("127.0.0.1")
     credentials = grpc.ssl_server_credentials(
         [(certificate.private_key_pem.bytes(), certificate.cert_chain_pems[0].bytes())]
     )
-    with server(run, credentials) as address:
+    with server([run], credentials) as address:
         assert (
             len(
                 Client(
@@ -140,7 +159,7 @@ def test_the_example_requests_run(run):
             request.get("signature_name", "serving_default"),
             {key: [row[key] for row in rows] for key in rows[0]},
         )
-    assert len(answers) == 7
+    assert len(answers) == 8
     expected = fitted("AFM").recommend(
         [1, 2],
         3,
@@ -171,6 +190,7 @@ def test_every_signature_has_a_warm_up_request_that_runs(folder, run):
         tf.saved_model.load(str(folder)).signatures
     )
     for request in requests:
+        assert {x.tensor_shape.dim[0].size for x in request.inputs.values()} == {1}
         assert run(
             request.model_spec.signature_name,
             {key: tf.make_ndarray(x) for key, x in request.inputs.items()},
@@ -256,53 +276,33 @@ def test_an_export_that_disagrees_with_the_model_is_not_published(tmp_path, monk
     )
 
 
-def test_keras_export_writes_to_the_folder_itself(tmp_path):
-    for _ in range(2):
-        fitted("Popularity").export(tmp_path / "model")
+def test_keras_export_writes_to_the_folder_itself_and_keeps_other_files(tmp_path):
+    fitted("Popularity").export(tmp_path / "model")
+    mine = [tmp_path / "model" / name for name in ("notes", ".env", "assets.extra/notes")]
+    for path in mine:
+        path.write_text("mine")
+    fitted("Popularity").export(tmp_path / "model", k=3)
+    assert all(path.read_text() == "mine" for path in mine)
+    with archive.session(tmp_path / "model") as run:
+        assert run("serving_default", {"user": [1]})["items"].shape == (1, 3)
     assert "recommend" in tf.saved_model.load(str(tmp_path / "model")).signatures
     with pytest.raises(FileExistsError):
         fitted("Popularity").export(tmp_path)
 
 
-@pytest.mark.skipif(
-    not shutil.which("tensorflow_model_server"), reason="needs tensorflow_model_server on PATH"
-)
-def test_the_real_server(folder):
-    with socket.socket() as first, socket.socket() as second:
-        first.bind(("127.0.0.1", 0)), second.bind(("127.0.0.1", 0))
-        port, rest = first.getsockname()[1], second.getsockname()[1]
-    options = {
-        "port": port,
-        "rest_api_port": rest,
-        "model_name": "recommender",
-        "model_base_path": folder.parent,
-    }
-    options |= {"enable_batching": "true", "batching_parameters_file": RECIPES / "batching.config"}
-    process = subprocess.Popen(
-        ["tensorflow_model_server", *(f"--{key}={value}" for key, value in options.items())]
-    )
-    try:
-        grpc.channel_ready_future(grpc.insecure_channel(f"127.0.0.1:{port}")).result(timeout=60)
-        assert_same_lists(
-            Client(f"127.0.0.1:{port}", "recommender").recommend([1, 2]),
-            fitted("AFM").recommend([1, 2], exclude=[100, 101]),
-        )
-        for path in (RECIPES / "requests").glob("*.json"):
-            with urllib.request.urlopen(
-                f"http://127.0.0.1:{rest}/v1/models/recommender:predict", path.read_bytes(), 10
-            ) as response:
-                assert json.load(response)["predictions"]
-    finally:
-        process.kill()
-
-
-def test_keras_export_takes_our_options_and_refuses_others(tmp_path):
-    model = fitted("Popularity")
-    model.export(tmp_path / "served", k=3)
-    with archive.session(tmp_path / "served") as run:
-        assert run("serving_default", {"user": [1]})["items"].shape == (1, 3)
+def test_keras_export_refuses_options_that_are_not_ours(tmp_path):
     with pytest.raises(TypeError, match="input_signature"):
-        model.export(tmp_path / "served", input_signature=[])
+        fitted("Popularity").export(tmp_path / "served", input_signature=[])
+
+
+def test_urls_and_untrained_models_are_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for export in (tfrec.export.saved_model, tfrec.export.tflite, tfrec.models.AFM.export):
+        with pytest.raises(ValueError, match="is a URL"):
+            export(fitted("Popularity"), "nosuchscheme://bucket/model")
+        with pytest.raises((ValueError, RuntimeError), match="fit"):
+            export(build("AFM", splits("AFM")[0]), "model")
+    assert not list(tmp_path.iterdir())
 
 
 def test_tables_too_large_for_tflite_are_refused_with_the_way_out(tmp_path, monkeypatch):

@@ -12,7 +12,18 @@ from tfrec.data.graph import PARTS
 from tfrec.data.ids import Vocabulary, clean_ids, tidy_ids
 
 # Lists have these columns beside the user, the item and the item's name.
-LIST_COLUMNS = ("score", "rank", "similar", "reason")
+LIST_COLUMNS = (
+    "score",
+    "rank",
+    "similar",
+    "reason",
+    "reason_kind",
+    "reason_item",
+    "reason_item_2",
+    "reason_feature",
+    "reason_value",
+    "reason_days",
+)
 
 
 def refuse_list_columns(**names: str | None) -> None:

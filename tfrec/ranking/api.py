@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from tfrec.data.encoded import EncodedData
-from tfrec.ranking import campaigns, explanations, verbs
+from tfrec.ranking import campaigns, explanations, together, verbs
 from tfrec.ranking.arguments import RequestBatches
 from tfrec.ranking.filters import Filters
 from tfrec.ranking.pipeline import Pipeline
@@ -64,6 +64,7 @@ class Verbs:
         where: Any = None,
         at_most: Any = None,
         boost: Any = None,
+        reasons: bool | str = False,
     ) -> pd.DataFrame:
         """Each user's exact top `k`: the user and item columns, `score`, `rank` and any item name.
 
@@ -86,14 +87,22 @@ class Verbs:
                 `{"in_stock": True, "brand": ["a", "b"], "price": {"max": 20}}`.
             at_most: How many items of a list may share a value, as in `{"brand": 2}`.
             boost: How many times as likely a value makes an item, as in `{"brand": {"a": 2.0}}`.
+            reasons: True adds the column `reason`. "structured" also adds what it is worded from:
+                `reason_kind`, `reason_item`, `reason_item_2`, `reason_feature`, `reason_value` and
+                `reason_days`.
         """
         filters = Filters(k, exclude_seen, candidates, exclude, where, at_most, boost)
-        return verbs.recommend(RequestBatches(self.pipeline(), users, history, at), filters)
+        return verbs.recommend(
+            RequestBatches(self.pipeline(), users, history, at), filters, reasons
+        )
 
     def recommend_users(
         self, items: Any, k: int = 10, exclude_seen: bool = True, users: Any = None, at: Any = None
     ) -> pd.DataFrame:
-        """For each item, the `k` users who score it highest: both columns, `score` and `rank`.
+        """For each item, the `k` users likeliest to choose it: both columns, `score` and `rank`.
+
+        `score` is `recommend`'s, unless that is a logit, which compares only one user's items. It
+        is then the log of the item's probability times one more than the user's number of items.
 
         Args:
             items: The items of a campaign. A retired one gets no users.
@@ -125,13 +134,32 @@ class Verbs:
         filters = Filters(k, False, candidates, exclude, where, at_most, boost)
         return verbs.similar_items(self.pipeline(), items, filters)
 
+    def bought_together(
+        self,
+        items: Any,
+        k: int = 10,
+        candidates: Any = None,
+        exclude: Any = None,
+        where: Any = None,
+        at_most: Any = None,
+        boost: Any = None,
+    ) -> pd.DataFrame:
+        """The items most often in the same order as each item, with `similar_items`'s columns.
+
+        It counts the model's events. `score` is the share of the item's orders that also have the
+        other, in which recent and small orders count for more. An order is what the Dataset's
+        `order` column says, or else a user's events at one time, or without times all of them.
+        """
+        filters = Filters(k, False, candidates, exclude, where, at_most, boost)
+        return together.bought_together(self.pipeline(), items, filters)
+
     def explain(self, user: Any, item: Any, history: Any = None, at: Any = None) -> pd.DataFrame:
         """The parts that add up to the pair's score, largest first: `part`, `contribution`, ..."""
-        return explanations.explain(self.pipeline(), user, item, history, at)
+        return explanations.explain(RequestBatches(self.pipeline(), user, history, at), item)
 
     def reason(self, user: Any, item: Any, history: Any = None, at: Any = None) -> str:
-        """One readable line on why the item suits the user."""
-        return explanations.reason(self.pipeline(), user, item, history, at)
+        """A sentence for the user, on the part of `explain` that adds most beside the baseline."""
+        return explanations.reason(RequestBatches(self.pipeline(), user, history, at), item)
 
     def user_vectors(self, users: Any = None, history: Any = None, at: Any = None) -> pd.DataFrame:
         """Vectors by user (by default all). Their products with `item_vectors` are the scores."""

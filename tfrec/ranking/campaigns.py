@@ -1,4 +1,4 @@
-"""`recommend_users`: for each item, the users who score it highest."""
+"""`recommend_users`: for each item, the users likeliest to choose it."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import pandas as pd
 import tensorflow as tf
 
 from tfrec.data.columns import refuse_cells
+from tfrec.data.encoded import EncodedData
 from tfrec.data.ids import clean_ids
 from tfrec.ranking.arguments import RequestBatches, checked_k
 from tfrec.ranking.frames import list_frame, used_slots, with_names
@@ -23,14 +24,20 @@ def recommend_users(asked: RequestBatches, items: Any, k: int, exclude_seen: boo
     offered = ~np.isin(distinct, pipeline.retired)
     column_of = np.full(pipeline.width, -1)
     column_of[distinct] = np.arange(len(distinct))
-    listed = len(distinct) <= pipeline.max_listed
+    logits = pipeline.scorer.model.score_scale == "log"
+    listed = len(distinct) <= pipeline.max_listed and not logits
+    # A logit only compares one user's items. Across users, the probability that a choice is this
+    # item must be multiplied by how many choices each makes.
+    log_choices = _log_choices(pipeline.data) if logits else None
 
     def answer(rows: np.ndarray) -> np.ndarray:
         request = asked.request(rows)
         if listed:
             scores = pipeline.run("score", request, distinct[None])
         else:
-            scores = pipeline.run("score_catalogue", request)[:, distinct]
+            scores = pipeline.run("catalogue_columns", request, distinct)
+        if log_choices is not None:
+            scores = scores + log_choices[asked.users[rows], None]
         scores = np.where(offered, scores, np.float32(RULED_OUT))
         if exclude_seen:
             seen = column_of[pipeline.run("seen", request)]
@@ -53,3 +60,9 @@ def recommend_users(asked: RequestBatches, items: Any, k: int, exclude_seen: boo
     users = clean_ids(asked.ids).take(slots["users"])
     frame = list_frame(ids, slots, pipeline.data.columns.user, users)
     return with_names(frame, pipeline.data.items, indices[slots["row"]])
+
+
+def _log_choices(data: EncodedData) -> np.ndarray:
+    """For each user, the log of one more than the number of items that they have liked."""
+    liked = np.bincount(data.pairs.user, data.positive(data.pairs), len(data.users))
+    return np.log1p(liked).astype(np.float32)

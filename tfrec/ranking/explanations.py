@@ -7,24 +7,42 @@ import pandas as pd
 
 from tfrec.data.ids import Vocabulary
 from tfrec.ranking.arguments import RequestBatches
-from tfrec.ranking.pipeline import Pipeline
+from tfrec.ranking.frames import with_names
+from tfrec.ranking.reasons import BASELINE, HISTORY
 
-BASELINE = "baseline"
-HISTORY = "history"
+__all__ = ["BASELINE", "HISTORY", "explain", "largest_first", "parts_frame", "reason", "rows_frame"]
 
 
-def explain(pipeline: Pipeline, user: Any, item: Any, history: Any, at: Any) -> pd.DataFrame:
-    asked = RequestBatches(pipeline, user, history, at)
-    index = pipeline.data.items.vocabulary.encode(item)
+def explain(asked: RequestBatches, item: Any) -> pd.DataFrame:
+    pipeline, index = asked.pipeline, _one_item(asked, item)
+    split = pipeline.run("explain", asked.request(np.arange(1)), index)
+    split = {name: values[0] for name, values in split.items()}
+    parts = pipeline.scorer.model.describe_parts(split, int(index[0]))
+    items, indices = pipeline.data.items, np.zeros(len(parts), int)
+    if "value" in parts.columns:
+        of_items = (
+            parts["part"].isin([HISTORY, str(items.vocabulary.name)]) & parts["value"].notna()
+        )
+        indices[of_items] = items.vocabulary.encode(parts["value"][of_items])
+    return largest_first(with_names(parts, items, indices))
+
+
+def reason(asked: RequestBatches, item: Any) -> str:
+    pipeline, index = asked.pipeline, _one_item(asked, item)
+    evidence = pipeline.run("evidence", asked.request(np.arange(1)), index[None])
+    evidence = {name: values[0] for name, values in evidence.items()}
+    return pipeline.reasons.frame(index, evidence, structured=False)["reason"].iloc[0]
+
+
+def _one_item(asked: RequestBatches, item: Any) -> np.ndarray:
+    index = asked.pipeline.data.items.vocabulary.encode(item)
     if len(asked) != 1 or len(index) != 1:
         raise ValueError(
             f"explain takes one user and one item. Received {len(asked)} and {len(index)}."
         )
     if index[0] == 0:
         raise ValueError(f"The model does not know the item {item!r}.")
-    split = pipeline.run("explain", asked.request(np.arange(1)), index)
-    split = {name: values[0] for name, values in split.items()}
-    return largest_first(pipeline.scorer.model.describe_parts(split, int(index[0])))
+    return index
 
 
 def parts_frame(split: dict[str, np.ndarray], names: list[str], items: Vocabulary) -> pd.DataFrame:
@@ -47,12 +65,3 @@ def rows_frame(parts: dict[str, Any], history: dict[Any, Any]) -> pd.DataFrame:
 def largest_first(frame: pd.DataFrame) -> pd.DataFrame:
     ordered = frame.sort_values("contribution", ascending=False, kind="stable", ignore_index=True)
     return ordered[["part", "contribution", *frame.columns.drop(["part", "contribution"])]]
-
-
-def reason(pipeline: Pipeline, user: Any, item: Any, history: Any, at: Any) -> str:
-    """One line on the largest personal part of an explanation."""
-    explanation = explain(pipeline, user, item, history, at)
-    personal = explanation[(explanation["part"] != BASELINE) & (explanation["contribution"] > 0)]
-    if personal.empty:
-        return "A good choice for most people."
-    return " ".join(pipeline.scorer.model.phrase(personal).split())

@@ -12,6 +12,9 @@ import tensorflow as tf
 from tfrec.data.encoded import EncodedData
 from tfrec.data.fields import Fields
 from tfrec.ranking.caps import Caps
+from tfrec.ranking.evidence import evidence_for
+from tfrec.ranking.interface import Encoded
+from tfrec.ranking.reasons import Reasons
 from tfrec.ranking.request import AT_MOST, BOOST, Request, Rules
 from tfrec.ranking.rules import AttributeTables, boosted
 from tfrec.ranking.scorer import Scorer
@@ -64,6 +67,11 @@ class Pipeline:
             return AttributeTables(self.data.items.attributes, dtype)
 
     @cached_property
+    def reasons(self) -> Reasons:
+        model = self.scorer.model
+        return Reasons(self.data, model.part_names(), "graph" in getattr(model, "uses", ()))
+
+    @cached_property
     def retired(self) -> np.ndarray:
         """The indices of the items that any stage has retired."""
         return np.unique(np.concatenate([stage.retired for stage in self.stages]))
@@ -112,13 +120,23 @@ class Pipeline:
     # The graph
 
     def recommend(self, request: Request) -> Ranked:
+        return self._recommend(request, self.ranker.encode(request))
+
+    def recommend_with_evidence(self, request: Request) -> dict[str, tf.Tensor]:
+        encoded = self.ranker.encode(request)
+        ranked = self._recommend(request, encoded)
+        return ranked._asdict() | evidence_for(self.ranker, request, encoded, ranked.items)
+
+    def evidence(self, request: Request, items: tf.Tensor) -> dict[str, tf.Tensor]:
+        return evidence_for(self.ranker, request, self.ranker.encode(request), items)
+
+    def _recommend(self, request: Request, encoded: Encoded) -> Ranked:
         assert request.rules is not None
         rules = request.rules
         seen = tf.where(tf.expand_dims(rules.exclude_seen, 1), self.seen(request), 0)
         rules = rules._replace(exclude=tf.concat([rules.exclude, seen], 1))
         if rules.candidates is None and self.retriever is not None:
             rules = rules._replace(candidates=self._retrieve(self.retriever, request, rules))
-        encoded = self.ranker.encode(request)
         if rules.candidates is None:
             scores = self.ranker.score_catalogue(encoded)
         else:
@@ -141,8 +159,13 @@ class Pipeline:
         exclude = tf.concat([rules.exclude, tf.expand_dims(items, 1)], 1)
         return self.top(scores, rules._replace(exclude=exclude), "linear")
 
-    def score_catalogue(self, request: Request) -> tf.Tensor:
-        return self.ranker.score_catalogue(self.ranker.encode(request))
+    def catalogue_columns(self, request: Request, items: tf.Tensor) -> tf.Tensor:
+        """These items' scores, from the whole catalogue's. Logits become log-probabilities."""
+        scores = self.ranker.score_catalogue(self.ranker.encode(request))
+        columns = tf.gather(scores, items, axis=1)
+        if self.scorer.model.score_scale != "log":
+            return columns
+        return columns - tf.reduce_logsumexp(scores, 1, keepdims=True)
 
     def score(self, request: Request, candidates: tf.Tensor) -> tf.Tensor:
         return self.scorer.score(self.ranker.encode(request), candidates)

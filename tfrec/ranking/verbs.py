@@ -22,12 +22,17 @@ from tfrec.ranking.scorer import MAX_SCORES
 MAX_PAIRS_PER_REQUEST = 1_024  # of one user in `predict`, so that padding a batch stays cheap
 
 
-def recommend(asked: RequestBatches, filters: Filters) -> pd.DataFrame:
+def recommend(asked: RequestBatches, filters: Filters, reasons: bool | str) -> pd.DataFrame:
+    if reasons not in (False, True, "structured"):
+        raise ValueError(f'reasons must be True, False or "structured". Received: {reasons!r}')
     pipeline, data = asked.pipeline, asked.pipeline.data
     batches = RuleBatches(pipeline, filters, asked.ids, data.columns.item)
 
     def answer(rows: np.ndarray) -> dict[str, np.ndarray]:
-        return pipeline.run("recommend", asked.request(rows, batches.rules(rows)))._asdict()
+        request = asked.request(rows, batches.rules(rows))
+        if reasons:
+            return pipeline.run("recommend_with_evidence", request)
+        return pipeline.run("recommend", request)._asdict()
 
     max_rows = (
         max(1, pipeline.users_at_once // batches.cost) if batches.candidates is None else None
@@ -35,7 +40,11 @@ def recommend(asked: RequestBatches, filters: Filters) -> pd.DataFrame:
     slots = used_slots(asked.answers(answer, max_rows, batches.listed, batches.groups))
     if len(asked) and not len(slots["row"]):
         _warn_if_all_seen(pipeline, filters)
-    return item_frame(asked.ids, slots, data.columns.item, data.items)
+    frame = item_frame(asked.ids, slots, data.columns.item, data.items)
+    if reasons:
+        why = pipeline.reasons.frame(slots["items"], slots, structured=reasons == "structured")
+        frame = frame.join(why)
+    return frame
 
 
 def _warn_if_all_seen(pipeline: Pipeline, filters: Filters) -> None:
