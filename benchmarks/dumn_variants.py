@@ -1,7 +1,5 @@
 """The variants in the DUMN paper's ablation that are not arguments of the model."""
 
-from itertools import count
-
 import keras
 from keras import ops
 
@@ -42,28 +40,31 @@ class Attention(keras.layers.Layer):
 class OneMemory(DUMN):
     """All kinds of feedback read and write the same memory."""
 
-    def make_network(self, kinds):
-        network = super().make_network(kinds)
-        network.memories = dict.fromkeys(kinds, network.memories[kinds[0]])
+    def make_network(self, settings):
+        network = super().make_network(settings)
+        network.memories = dict.fromkeys(network.kinds, network.memories[network.kinds[0]])
         return network
 
 
 class _MergedNetwork(Network):
-    def head(self, pooled, counts, rows, examples=None):
-        """One summary, in which each kind counts by its number of events, and one set of counts."""
-        sizes = {kind: ops.exp(x) - 1 for kind, x in counts.items()}
-        total = sum(sizes.values())
-        merged = sum(pooled[kind] * sizes[kind][:, :1] for kind in pooled) / (total[:, :1] + 1e-6)
-        return super().head({"click": merged}, {"click": ops.log(1 + total)}, rows, examples)
+    """One summary, in which each kind counts by its number of events, and one set of counts."""
+
+    def sizes(self, rows):
+        return [ops.exp(x) - 1 for x in super().counts(rows)]
+
+    def counts(self, rows):
+        return [ops.log(1 + sum(self.sizes(rows)))]
+
+    def interests(self, rows):
+        weights = [x[:, :1] for x in self.sizes(rows)]
+        total = sum(rows[kind] * weight for kind, weight in zip(self.kinds, weights, strict=True))
+        return {"click": total / (sum(weights) + 1e-6)}
 
 
 class MergedHistory(DUMN):
     """The model can't tell one kind of feedback from another."""
 
-    def make_network(self, kinds):
-        network = _MergedNetwork(self.schema, kinds, self.arguments, count(1000 * self.seed, 10))
-        network.summaries = dict.fromkeys(kinds, network.summaries["click"])
-        network.memories, network.fusions = (
-            {"click": x["click"]} for x in (network.memories, network.fusions)
-        )
+    def make_network(self, settings):
+        network = _MergedNetwork(self.schema, settings)
+        network.feedback = dict.fromkeys(network.kinds, network.feedback["click"])
         return network

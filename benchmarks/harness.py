@@ -61,7 +61,7 @@ def peer(name: str, task: Task, **settings) -> dict:
             }
             columns |= {
                 "positive": tfrec.data.events.is_positive(signals, threshold),
-                "context": data.context.situations(events.context)[:, 0],
+                "context": data.context.category_values(events.context)[:, 0],
             }
             pd.DataFrame(columns | signals).to_parquet(f"{folder}/{part}.parquet")
         sparse.save_npz(f"{folder}/features.npz", data.items.features)

@@ -27,6 +27,7 @@ class Case:
     options: dict = field(default_factory=dict)
     other_options: dict = field(default_factory=dict)
     personal: bool = True
+    reads_features: bool = True
 
 
 CASES = {
@@ -50,7 +51,8 @@ CASES = {
         {"tags": "tags", "dim": 16},
         {"dim": 3, "meta_paths": ("genre",), "training": "likelihood"},
     ),
-    "Popularity": Case("rating_data", 1, personal=False),
+    "Popularity": Case("rating_data", 1, personal=False, reads_features=False),
+    "ALS": Case("text_data", 6, {"dim": 24}, {"dim": 3, "penalty": 2.0}, reads_features=False),
     "TwoStage": Case("click_data", 4, other_options={"candidates": 7}),
 }
 

@@ -3,6 +3,7 @@ import ast
 from tests.support import ROOT, run_python
 
 LEVELS = [
+    ["runtime"],
     ["progress", "tracing"],
     ["data"],
     ["files"],

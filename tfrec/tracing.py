@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrec.runtime import refuse_forked
+
 _TENSORS = tf.Tensor | tf.SparseTensor
 
 
@@ -21,6 +23,7 @@ class Traced:
         self._graphs: dict[str, Any] = {}
 
     def __call__(self, *arguments: Any) -> Any:
+        refuse_forked()
         flat = [_as_tensor(x) for x in tf.nest.flatten(arguments)]
         tensors = [x for x in flat if isinstance(x, _TENSORS)]
         specs = [_spec(x) if isinstance(x, _TENSORS) else x for x in flat]

@@ -94,6 +94,14 @@ CASES = {
         [normal(3, 4), normal(3, 2), normal(3, 2, 4)],
         lambda _, p, a, z: np.einsum("uk,ul,ilk->ui", p, a, z),
     ),
+    "FeatureEmbedding": (
+        {"input_dim": 4, "output_dim": 2, "n_groups": 2, "by_field": True},
+        [tf.sparse.from_dense(np.diag(normal(4))[[3, 0, 3]]), np.int32([1, 0, 1])],
+        lambda x, rows, fields: (
+            np.eye(2)[fields][:, :, None]
+            * (tf.sparse.to_dense(rows).numpy() @ x.embeddings.numpy()[:, :2])[:, None]
+        ),
+    ),
     "GatedAttentionUnit": (
         {"n_slots": 2, "l2": 0.1},
         [normal(3, 4), normal(3, 2, 5)],

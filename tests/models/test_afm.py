@@ -156,7 +156,7 @@ def test_others_new_ratings_leave_a_users_timed_predictions():
 def test_time_moves_a_prediction_before_it_is_clipped():
     train, _ = splits("AFM")
     model, rows = fitted("AFM").extend(train), train.interactions
-    kernel = model.network.drift.kernel
+    kernel = model.network.mood.kernel
     kernel.assign(np.ones(kernel.shape))
     clipped, (low, high) = model.predict(rows), model.scorer().prediction_range
     model.scorer().prediction_range = (-np.inf, np.inf)

@@ -27,15 +27,18 @@ def test_the_two_halves_are_coupled_in_both_directions():
     model = fitted("CDL")
     assert np.abs(fit("CDL", other_events).codes() - model.codes()).max() > 0.02
     assert (
-        np.abs(fit("CDL", other_texts).vectors.table.numpy() - model.vectors.table.numpy()).max()
+        np.abs(
+            fit("CDL", other_texts).factors.vectors.table.numpy()
+            - model.factors.vectors.table.numpy()
+        ).max()
         > 0.02
     )
 
 
 def test_a_user_is_the_closed_form_solution():
     model, basket = fitted("CDL"), [3, 8, 21, 40]
-    items = model.data.items.vocabulary.frame(model.vectors.table.numpy())
-    b = float(model.solution.unobserved.numpy())
+    items = model.data.items.vocabulary.frame(model.factors.vectors.table.numpy())
+    b = float(model.factors.solver.unobserved.numpy())
     own = items.loc[basket].to_numpy()
     user = np.linalg.solve(
         b * items.T @ items + (1 - b) * own.T @ own + 8 * np.eye(own.shape[1]), own.sum(0)

@@ -28,6 +28,7 @@ NAMES = [name for name in models.__all__ if name != "Recommender"]
 PERSONAL = [name for name in NAMES if CASES[name].personal]
 every_model = pytest.mark.parametrize("name", NAMES)
 every_personal_model = pytest.mark.parametrize("name", PERSONAL)
+STEPPED = [name for name in models.MODELS if not models.MODELS[name].is_baseline]
 USERS = [1, 2, 3, 4, 5]
 NEW_USER = 10**6
 
@@ -159,7 +160,7 @@ def test_an_unknown_user_gets_popular_items(name):
     assert appeal[listed].mean() > appeal.mean() + 0.3
 
 
-@every_personal_model
+@pytest.mark.parametrize("name", [name for name in NAMES if CASES[name].reads_features])
 def test_an_item_known_only_by_its_features_goes_to_those_who_want_it(name):
     train, _ = splits(name)
     cold = SHOP.items["item"].iloc[::8].to_numpy()
@@ -273,7 +274,7 @@ def test_a_history_serves_a_new_user(name):
     assert not with_unknown["item"].isin([3, 4]).any()
 
 
-@pytest.mark.parametrize("name", [name for name in PERSONAL if name != "TwoStage"])
+@pytest.mark.parametrize("name", STEPPED)
 def test_the_logged_loss_is_the_mean_over_the_epoch(name):
     train, _ = splits(name)
     model, running = build(name, train), []
@@ -291,7 +292,7 @@ def test_the_logged_loss_is_the_mean_over_the_epoch(name):
     assert running[-1] == pytest.approx(np.average(each, weights=counts), rel=1e-4)
 
 
-@pytest.mark.parametrize("name", [name for name in PERSONAL if name != "TwoStage"])
+@pytest.mark.parametrize("name", STEPPED)
 def test_divergence_is_an_error_and_is_not_exported(name, tmp_path):
     model = build(name, splits(name)[0].split_random(0.8)[0])
     model.compile(keras.optimizers.SGD(float("inf")))

@@ -100,7 +100,7 @@ class Sum(keras.layers.Layer):
 )
 def test_arguments_switch_parts_off(options, absent, tmp_path):
     def kinds(model):
-        return {type(layer).__name__ for layer in model.layers}
+        return {type(layer).__name__ for layer in model.network.classifier.layers}
 
     train, test = splits("DUMN")
     fit("DUMN", train, epochs=2, **options).save(tmp_path / "model.keras")

@@ -7,7 +7,7 @@ from scipy.special import expit, softmax
 
 import tfrec
 from tests.support import SHOP, all_scores, build, fit, fitted, like, splits
-from tfrec.models.ktgan.players import game_losses
+from tfrec.models.ktgan.network import game_losses
 from tfrec.models.ktgan.selection import KeepBestGenerator
 
 
@@ -41,19 +41,16 @@ def test_the_generators_gradient_is_the_policy_gradient():
     )
 
 
-def test_the_best_generator_is_kept_and_then_trains_on_everything():
+def test_the_best_generator_of_the_early_epochs_is_kept():
     generator = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False)])
-    holding = keras.Variable([[0.0]])
     qualities = iter([1, 5, 2, 3])
-    callback, held = KeepBestGenerator(generator, lambda: next(qualities), holding), []
+    callback = KeepBestGenerator(generator, lambda: next(qualities))
     callback.set_params({"epochs": 5})
     for epoch in range(5):
-        callback.on_epoch_begin(epoch)
-        held.append(float(holding[0, 0]))
         if epoch < 4:
             generator.set_weights([np.full((1, 1), epoch)])
         callback.on_epoch_end(epoch, {})
-    assert generator.get_weights()[0] == 1 and held == [1, 1, 1, 1, 0]
+    assert generator.get_weights()[0] == 1
 
 
 def test_vectors_come_as_frames_and_know_their_attributes():
@@ -83,7 +80,7 @@ def test_an_explanation_names_what_is_shared():
 def test_cosine_ranks_by_the_starting_vectors():
     model = fit("KTGAN", splits("KTGAN")[0], epochs=1, training="cosine")
     starts = model.data.items.vocabulary.frame(
-        keras.utils.normalize(model.starts.table.numpy()[:, :32])
+        keras.utils.normalize(model.starts.items.table.numpy()[:, :32])
     )
     np.testing.assert_allclose(
         all_scores(model, [-1], history=[7]).iloc[0], starts @ starts.loc[7], atol=1e-5
@@ -128,17 +125,18 @@ def test_a_batch_does_not_grow_with_the_catalogue():
         )
     )
     inputs, _ = next(iter(tfrec.models.KTGAN(data).to_tf_dataset(data)))
-    assert inputs["shown"].shape[0] <= 256 and inputs["shown"].shape[1] < 1_500
+    assert inputs["liked"].shape[0] <= 256 and inputs["liked"].shape[1] < 1_500
 
 
-def test_an_update_holds_out_nothing_after_weights_from_the_middle_of_a_fit():
-    model, early, holding = build("KTGAN", splits("KTGAN")[0]), [], []
-    keep = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: early.append(model.get_weights()))
-    model.fit(epochs=5, callbacks=[keep], verbose=0)
-    model.set_weights(early[0])
-    assert model.holding.table.numpy().any()
-    note = keras.callbacks.LambdaCallback(
-        on_epoch_begin=lambda *_: holding.append(model.holding.table.numpy().any())
-    )
-    model.fit(epochs=2, callbacks=[note], verbose=0)
-    assert holding == [False, False]
+def test_only_the_early_epochs_of_a_first_training_hold_pairs_out():
+    def pairs(batches):
+        rng = np.random.default_rng(0)
+        targets = [batches.build(part, rng)[1] for part in batches.plan(rng)]
+        return sum(np.count_nonzero(x["shown"] + x["chosen"]) for x in targets)
+
+    new, trained = build("KTGAN", splits("KTGAN")[0]), fitted("KTGAN")
+    everything = np.ones(len(new.data.events), bool)
+    first = new.batches(new.data, everything, None)
+    assert pairs(first) == len(new.data.pairs)
+    assert pairs(first.early) == pytest.approx(0.95 * pairs(first), rel=0.02)
+    assert trained.batches(trained.data, everything, None).early is None

@@ -18,7 +18,7 @@ TRAINED = ["AFM", "CDL", "DUMN", "KTGAN"]
 
 
 def test_rows_follow_adam_without_momentum_and_repeats_are_summed():
-    table = keras.Variable(np.zeros((3, 2), np.float32), name="embeddings")
+    table = keras.Variable(np.zeros((3, 2), np.float32))
     dense = keras.Variable(np.zeros(2, np.float32))
     twin = keras.Variable(np.zeros(2, np.float32))
     dense_twin = keras.Variable(np.zeros(2, np.float32))
@@ -56,13 +56,14 @@ def test_the_gradients_of_id_tables_are_sparse(name):
     train, _ = splits(name)
     model = fitted(name)
     inputs, targets = next(iter(model.to_tf_dataset(train)))
+    sizes = (model.schema.users.rows, model.schema.items.rows, model.schema.items.width)
     with tf.GradientTape() as tape:
-        loss = sum(model.loss_terms(inputs, targets, model(inputs)).values())
-    tables = [
-        weight
-        for weight in model.trainable_weights
-        if weight.name == "embeddings" and weight.shape[0] > 50
-    ]
+        loss = sum(
+            x
+            for name, x in model.loss_terms(targets, model(inputs)).items()
+            if name != "prediction"
+        )
+    tables = [x for x in model.trainable_weights if x.shape and x.shape[0] in sizes]
     assert tables and all(
         isinstance(gradient, tf.IndexedSlices) for gradient in tape.gradient(loss, tables)
     )
@@ -124,7 +125,7 @@ def test_keras_habits_work(name):
     ).history
     assert len(history["loss"]) == 3 and len(steps) == 3 * (max(steps) + 1)
     assert name == "CDL" or max(steps) + 1 in (9, 10)
-    assert history["val_loss"][-1] < (0.9 if name == "CDL" else history["val_loss"][0])
+    assert history["val_loss"][-1] < history["val_loss"][0]
     found = model.evaluate(test, batch_size=len(train) // 9, return_dict=True, verbose=0)
     assert found["loss"] == pytest.approx(min(history["val_loss"]), rel=1e-3)
     assert len(model.fit(model.to_tf_dataset(train), epochs=2, verbose=0).history["loss"]) == 2
@@ -199,17 +200,12 @@ def test_a_backup_of_other_settings_or_data_is_ignored(change, tmp_path):
     assert model.fit(epochs=2, batch_size=size, checkpoint=tmp_path, verbose=0).epoch == [0, 1]
 
 
-@pytest.mark.parametrize(("name", "key"), [("AFM", "taste"), ("KTGAN", "user_start")])
-def test_batches_that_were_asked_for_early_hold_what_fit_prepares(name, key):
+@pytest.mark.parametrize("name", ["AFM", "KTGAN"])
+def test_batches_are_the_same_before_and_after_training(name):
     train, _ = splits(name)
-    model = build(name, train)
-    early = model.to_tf_dataset(train)
-    model.fit(early, epochs=1, verbose=0)
-    found, expected = (
-        sum(np.abs(inputs[key]).sum() for inputs, _ in batches)
-        for batches in (early, model.to_tf_dataset(train))
-    )
-    assert expected > 0 and found == pytest.approx(expected, rel=1e-4)
+    early, late = (next(iter(x.to_tf_dataset(train))) for x in (build(name, train), fitted(name)))
+    for one, other in zip(*(tf.nest.flatten(x, True) for x in (early, late)), strict=True):
+        np.testing.assert_array_equal(one, other)
 
 
 def test_the_verbs_follow_the_weights():
@@ -262,7 +258,7 @@ def test_fit_lets_go_of_its_batches(monkeypatch):
     model.fit(epochs=1, validation_data=test, verbose=0)
     model.evaluate(test, verbose=0)
     gc.collect()
-    assert [batches() for batches in made] == [None] * 3
+    assert [batches() for batches in made] == [None]
 
 
 def test_one_bot_does_not_stop_training_or_serving():

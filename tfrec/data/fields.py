@@ -133,7 +133,7 @@ class Fields:
             matrix @ sparse.csr_array((signs, (np.arange(self.width), buckets)), shape)
         ).toarray()
 
-    def situations(self, matrix: sparse.csr_array) -> np.ndarray:
+    def category_values(self, matrix: sparse.csr_array) -> np.ndarray:
         """Each row's value (the last, or 0) in each `Category` field. At least one column."""
         categories = [n for n, field in enumerate(self) if isinstance(field.feature, Category)]
         values = np.zeros((matrix.shape[0], max(1, len(self))), np.int32)
@@ -141,9 +141,9 @@ class Fields:
         np.maximum.at(values, (rows, self.field_of_column[matrix.indices]), matrix.indices)
         return values[:, categories] if categories else 0 * values[:, :1]
 
-    def situation_columns(self, matrix: sparse.csr_array) -> dict[str, np.ndarray]:
-        """`situations`, under the names that they have in histories and requests."""
-        return {f"situation{n}": column for n, column in enumerate(self.situations(matrix).T)}
+    def category_columns(self, matrix: sparse.csr_array) -> dict[str, np.ndarray]:
+        """`category_values`, under the names that they have in histories and requests."""
+        return {f"context{n}": column for n, column in enumerate(self.category_values(matrix).T)}
 
 
 def _join(

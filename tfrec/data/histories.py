@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfrec.data.arrays import group_offsets, places, sort_order, user_time_keys
+from tfrec.data.arrays import group_offsets, sort_order, user_time_keys
 from tfrec.data.events import Events
 
 KINDS = ("click", "unclick", "like", "dislike")
@@ -19,25 +19,18 @@ class Stream:
         offsets: Where each user's entries start.
         event: The event that each came from.
         place: Its place among the entries of all kinds.
-        clock: How many click and unclick entries its user has up to and with this one.
     """
 
     keys: np.ndarray
     offsets: np.ndarray
     event: np.ndarray
     place: np.ndarray
-    clock: np.ndarray
 
     def count_before(self, users: np.ndarray, times: np.ndarray) -> np.ndarray:
         """How many of each user's entries are strictly earlier than the time."""
         return (
             np.searchsorted(self.keys, user_time_keys(users, times)) - self.offsets[users]
         ).astype(np.int32)
-
-    def latest(self, count: int) -> np.ndarray:
-        """Marks each user's last `count` entries."""
-        lengths = np.diff(self.offsets)
-        return places(lengths) >= np.repeat(lengths, lengths) - count
 
 
 def streams(events: Events, n_users: int) -> dict[str, Stream]:
@@ -62,8 +55,6 @@ def streams(events: Events, n_users: int) -> dict[str, Stream]:
     merged = sort_order(events.user[event], times, events.item[event])
     event, kinds, times = event[merged], kinds[merged], times[merged]
     users = events.user[event]
-    ticks = np.append(0, np.cumsum(kinds < 2))
-    clock = (ticks[1:] - ticks[group_offsets(users, n_users)[users]]).astype(np.int32)
 
     def stream(place: np.ndarray) -> Stream:
         return Stream(
@@ -71,7 +62,6 @@ def streams(events: Events, n_users: int) -> dict[str, Stream]:
             group_offsets(users[place], n_users),
             event[place],
             place,
-            clock[place],
         )
 
     return {kind: stream(np.flatnonzero(kinds == number)) for number, kind in enumerate(KINDS)}

@@ -1,6 +1,8 @@
 """`EncodedData` on disk: one JSON file and one of arrays. Nothing is pickled."""
 
+import io
 import json
+import zipfile
 import zlib
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
@@ -45,8 +47,8 @@ def save_data(data: EncodedData, folder: Path) -> None:
     np.savez(folder / "data.npz", **arrays)
 
 
-def load_data(folder: Path) -> EncodedData:
-    with np.load(folder / "data.npz", allow_pickle=False) as arrays:
+def load_data(folder: Path | zipfile.Path) -> EncodedData:
+    with np.load(io.BytesIO((folder / "data.npz").read_bytes()), allow_pickle=False) as arrays:
         data = _unpack(json.loads((folder / "data.json").read_text(encoding="utf-8")), arrays)
     if data.columns.dated is None and data.columns.time is not None:
         # Format 1 held numeric dates as they were written, so later ones must be read that way too.

@@ -16,10 +16,9 @@ from tfrec.evaluation.metrics import Metric, NothingToMeasureError
 from tfrec.evaluation.significance import LEVEL
 from tfrec.evaluation.table import DETAILS, WITH_REPEATS, Comparison
 from tfrec.evaluation.validation import Builder, hold_out
-from tfrec.models import AFM, CDL, DUMN, KTGAN, Popularity, Recommender
+from tfrec.models import MODELS, Popularity, Recommender
 from tfrec.progress import progress
 
-MODELS = {kind.__name__: kind for kind in (Popularity, AFM, CDL, DUMN, KTGAN)}
 REPEAT_SHARE = 0.05  # of the positive test pairs: fewer repeats than this get no columns
 VALIDATION_SHARE = 0.15
 
@@ -113,7 +112,7 @@ def _builders(
 ) -> tuple[list[str], dict[str, Builder]]:
     """The baselines' names, and all the builders. Baselines are quick, and so come first."""
     suited = {name: kind for name, kind in MODELS.items() if kind.suits(data)}
-    baselines = {name: kind for name, kind in suited.items() if kind is Popularity}
+    baselines = {name: kind for name, kind in suited.items() if kind.is_baseline}
     if models is None:
         models = {name: _with_tags(kind, tags) for name, kind in suited.items()}
     return list(baselines), {**baselines, **models}

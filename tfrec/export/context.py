@@ -36,14 +36,14 @@ def specs(fields: Fields, category: tf.DType, number: tf.DType) -> dict[str, tup
 def encode(fields: Fields, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor] | None:
     """`Request.context`. A `Category` comes as [rows, n] columns of the fields' matrix."""
     bags = []
-    situations: dict[str, tf.Tensor] = {}
+    latest: dict[str, tf.Tensor] = {}
     for name, field in zip(input_names(fields), fields, strict=True):
         if name not in inputs:
             continue
         if isinstance(field.feature, Category):
             values = inputs[name]
             weights = _unit(tf.cast(values > 0, tf.float32))
-            situations[f"situation{len(situations)}"] = tf.reduce_max(values, 1, keepdims=True)
+            latest[f"context{len(latest)}"] = tf.reduce_max(values, 1, keepdims=True)
         else:
             to_weights = _shares if isinstance(field.feature, Number) else _direction
             weights = to_weights(with_nan(inputs[name]), field.fitted.statistics)
@@ -52,7 +52,7 @@ def encode(fields: Fields, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]
     if not bags:
         return None
     values, weights = (tf.concat(part, 1) for part in zip(*bags, strict=True))
-    return {"values": values, "weights": weights} | situations
+    return {"values": values, "weights": weights} | latest
 
 
 def _unit(rows: tf.Tensor) -> tf.Tensor:

@@ -74,7 +74,7 @@ class LiteSignature:
     def _request(self, x: Tensors) -> Request:
         history = {"item": self._known(x["history"])}
         history |= {role: x[f"history_{role}"] for role in self.signals}
-        history |= {f"situation{n}": x[f"history_{name}"] for n, name in enumerate(self.categories)}
+        history |= {f"context{n}": x[f"history_{name}"] for n, name in enumerate(self.categories)}
         at = origin = None
         if self.times:
             # Seconds stay int64 until they count from the row's latest, and then fit a float32.

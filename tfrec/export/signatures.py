@@ -137,7 +137,7 @@ class Signatures:
         for n, name in enumerate(self.categories):
             cells = x[f"history_{name}"]
             last = tf.reduce_max(self._category(name, tf.reshape(cells, [-1])), 1)
-            history[f"situation{n}"] = widened(tf.reshape(last, tf.shape(cells)))
+            history[f"context{n}"] = widened(tf.reshape(last, tf.shape(cells)))
         return cleaned(history)
 
     def _request(self, x: Tensors) -> Request:

@@ -2,6 +2,7 @@
 
 from tfrec.layers.bag_sum import BagSum
 from tfrec.layers.dot_interaction import DotInteraction
+from tfrec.layers.feature_embedding import FeatureEmbedding
 from tfrec.layers.gated_attention_unit import GatedAttentionUnit
 from tfrec.layers.history_pooling import HistoryPooling
 from tfrec.layers.interaction_attention import InteractionAttention
@@ -20,6 +21,7 @@ from tfrec.layers.variational_embedding import VariationalEmbedding
 __all__ = [
     "BagSum",
     "DotInteraction",
+    "FeatureEmbedding",
     "GatedAttentionUnit",
     "HistoryPooling",
     "InteractionAttention",

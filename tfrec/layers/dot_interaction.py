@@ -3,6 +3,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from tfrec.layers.products import shared
+
 
 @keras.saving.register_keras_serializable(package="tfrec")
 class DotInteraction(keras.layers.Layer):
@@ -22,11 +24,15 @@ class DotInteraction(keras.layers.Layer):
     """
 
     def call(self, user: Any, attention: Any, slots: Any) -> Any:
+        slots = shared(slots, 4)
         if len(slots.shape) == 4:
             weighted = ops.expand_dims(attention, 2) * ops.expand_dims(user, 1)
             return ops.sum(slots * ops.expand_dims(weighted, 1), (2, 3))
         items = ops.reshape(slots, (-1, slots.shape[1] * slots.shape[2]))
         return ops.matmul(self.query(user, attention), ops.transpose(items))
+
+    def compute_output_shape(self, user_shape: tuple, attention_shape: tuple) -> tuple:
+        return (user_shape[0], None)
 
     def query(self, user: Any, attention: Any) -> Any:
         """[a_0 p, ..., a_n p], of shape (users, n_slots * dim)."""

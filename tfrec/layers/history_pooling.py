@@ -5,6 +5,8 @@ from keras import ops
 
 from tfrec.layers.products import pool
 
+HALF_TRUSTED = 3  # a history of this many items has half the length of a long one with its mean
+
 
 @keras.saving.register_keras_serializable(package="tfrec")
 class HistoryPooling(keras.layers.Layer):
@@ -17,7 +19,7 @@ class HistoryPooling(keras.layers.Layer):
 
     Call arguments:
         weights: w, of shape (users, items), with 0 for what is not in the history.
-        vectors: v, of shape (items, dim) or (users, items, dim).
+        vectors: v, of shape (items, dim) or (users or 1, items, dim).
 
     Returns:
         u, of shape (users, dim).
@@ -34,10 +36,13 @@ class HistoryPooling(keras.layers.Layer):
         mean = pool(weights, vectors) * self._scale(weights)
         return mean + ops.matmul(mean, self.kernel) / self.dim + self.bias
 
+    def compute_output_shape(self, weights_shape: tuple, vectors_shape: tuple) -> tuple:
+        return (weights_shape[0], vectors_shape[-1])
+
     def shares(self, weights: Any, vectors: Any, targets: Any) -> Any:
         """Each history item's part of <u - b, target>, of shape (users, items)."""
         pulled = targets + ops.matmul(targets, ops.transpose(self.kernel)) / self.dim
         return ops.sum(vectors * ops.expand_dims(pulled, 1), 2) * weights * self._scale(weights)
 
     def _scale(self, weights: Any) -> Any:
-        return 4 / (3 + ops.sum(ops.abs(weights), 1, keepdims=True))
+        return (HALF_TRUSTED + 1) / (HALF_TRUSTED + ops.sum(ops.abs(weights), 1, keepdims=True))

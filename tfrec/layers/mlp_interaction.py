@@ -3,7 +3,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from tfrec.layers.products import batch_matmul
+from tfrec.layers.products import batch_matmul, shared
 
 
 @keras.saving.register_keras_serializable(package="tfrec")
@@ -45,6 +45,7 @@ class MLPInteraction(keras.layers.Layer):
         self.bias = self.add_weight(name="bias", shape=(self.units,), initializer="zeros")
 
     def call(self, user: Any, attention: Any, slots: Any) -> Any:
+        slots = shared(slots, 4)
         if len(slots.shape) == 3:
             by_slot = ops.reshape(ops.transpose(slots, (1, 0, 2)), (slots.shape[1], -1))
             items = ops.reshape(
@@ -54,6 +55,9 @@ class MLPInteraction(keras.layers.Layer):
             items = ops.sum(slots * ops.reshape(attention, (-1, 1, slots.shape[2], 1)), 2)
         start, kernel = self._hidden_layer(user)
         return self._output(ops.expand_dims(start, 1) + batch_matmul(items, kernel))
+
+    def compute_output_shape(self, user_shape: tuple, attention_shape: tuple) -> tuple:
+        return (user_shape[0], None)
 
     def linearise(self, user: Any, item: Any) -> tuple[Any, Any]:
         """(base, slope) such that the score of p against the mixture q is base + <slope, q>.

@@ -31,13 +31,25 @@ def batch_matmul(left: Any, right: Any, transpose_right: bool = False) -> Any:
     return product(left, right, False, transpose_right)
 
 
+def shared(values: Any, rank: int) -> Any:
+    """Drops a first axis that is known to have length 1, if there are `rank` axes with it.
+
+    In training a block of users shares one list of items. One plain product then serves them all.
+    """
+    return ops.squeeze(values, 0) if len(values.shape) == rank and values.shape[0] == 1 else values
+
+
 def pool(weights: Any, vectors: Any) -> Any:
-    """Each row's weighted sum of vectors, which are (n, dim) for all rows or (rows, n, dim)."""
+    """Each row's weighted sum of vectors, which are (n, dim) or (rows or 1, n, dim)."""
+    vectors = shared(vectors, 3)
     if len(vectors.shape) == 2:
         return ops.matmul(weights, vectors)
     return ops.squeeze(batch_matmul(ops.expand_dims(weights, 1), vectors), 1)
 
 
 def dots(vectors: Any, others: Any) -> Any:
-    """Each row's inner products: (rows, dim) and (rows, n, dim) give (rows, n)."""
+    """Each row's inner products: (rows, dim) and (rows or 1, n, dim) give (rows, n)."""
+    others = shared(others, 3)
+    if len(others.shape) == 2:
+        return tf.matmul(vectors, others, transpose_b=True)
     return ops.squeeze(batch_matmul(ops.expand_dims(vectors, 1), others, transpose_right=True), 1)

@@ -68,12 +68,12 @@ class StackedDenoisingAutoencoder(keras.layers.Layer):
         self.seed_generator = keras.random.SeedGenerator(seed)
 
     def build(self, x_shape: tuple) -> None:
-        def kernels(seed: int) -> list[keras.Variable]:
+        def kernels(half: str, seed: int) -> list[keras.Variable]:
             # An input has about unit length however wide it is, so its kernel ignores the fan-in.
             first = keras.initializers.RandomNormal(stddev=0.05, seed=seed)
             return [
                 self.add_weight(
-                    name="kernel" if depth else "embeddings",
+                    name=f"{half}_kernel{depth}",
                     shape=shape,
                     initializer=keras.initializers.Orthogonal(seed=seed + depth)
                     if depth
@@ -82,19 +82,25 @@ class StackedDenoisingAutoencoder(keras.layers.Layer):
                 for depth, shape in enumerate(pairwise(widths))
             ]
 
-        def biases(sizes: Sequence[int]) -> list[keras.Variable]:
+        def biases(half: str, sizes: Sequence[int]) -> list[keras.Variable]:
             return [
-                self.add_weight(name="bias", shape=(size,), initializer="zeros") for size in sizes
+                self.add_weight(name=f"{half}_bias{depth}", shape=(size,), initializer="zeros")
+                for depth, size in enumerate(sizes)
             ]
 
         widths = (self.input_dim or x_shape[-1], *self.units)
-        self.encoder_kernels = kernels(self.seed)
-        self.decoder_kernels = [] if self.tied else kernels(self.seed + len(widths))
-        self.encoder_biases = biases(self.units[:-1] if self.unit_code else self.units)
-        self.decoder_biases = biases(self.units[:-1])
+        self.encoder_kernels = kernels("encoder", self.seed)
+        self.decoder_kernels = [] if self.tied else kernels("decoder", self.seed + len(widths))
+        self.encoder_biases = biases("encoder", self.units[:-1] if self.unit_code else self.units)
+        self.decoder_biases = biases("decoder", self.units[:-1])
         self.output_bias = self.add_weight(
-            name="embeddings", shape=(widths[0], 1), initializer="zeros"
+            name="output_bias", shape=(widths[0], 1), initializer="zeros"
         )
+
+    @property
+    def tables(self) -> list[keras.Variable]:
+        """The weights with a row for each word, for `RowAdam`."""
+        return [self.encoder_kernels[0], *self.decoder_kernels[:1], self.output_bias]
 
     def call(self, x: Any, columns: Any = None, training: bool = False) -> dict[str, Any]:
         first = _rows(self.encoder_kernels[0], columns)

@@ -59,6 +59,11 @@ class VariationalEmbedding(keras.layers.Layer):
             name="prior", shape=(self.n_groups, self.output_dim), initializer="zeros"
         )
 
+    @property
+    def tables(self) -> list[keras.Variable]:
+        """The weights of which a step touches only some rows, for `RowAdam`."""
+        return [self.embeddings]
+
     def call(
         self, ids: Any, weights: Any = None, groups: Any = None, training: bool = False
     ) -> Any:
@@ -66,6 +71,10 @@ class VariationalEmbedding(keras.layers.Layer):
             ops.take(self.embeddings, ids, axis=0), weights, groups, training
         )
         return self.sample(mean, std) if training else mean
+
+    def means(self, ids: Any) -> Any:
+        """The rows as inference sees them."""
+        return ops.take(self.embeddings, ids, axis=0)[:, : self.output_dim]
 
     def sample(self, mean: Any, std: Any) -> Any:
         # Uniform noise of unit variance trains as well as normal noise, and is quicker.

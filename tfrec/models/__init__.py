@@ -1,11 +1,19 @@
 """The models, and the base class for your own."""
 
 from tfrec.models.afm import AFM
+from tfrec.models.als import ALS
+from tfrec.models.arguments import Range  # noqa: F401
 from tfrec.models.base import Recommender
 from tfrec.models.cdl import CDL
 from tfrec.models.dumn import DUMN
 from tfrec.models.ktgan import KTGAN
 from tfrec.models.popularity import Popularity
+from tfrec.models.towers import Towers  # noqa: F401
 from tfrec.models.two_stage import TwoStage
 
-__all__ = ["AFM", "CDL", "DUMN", "KTGAN", "Popularity", "Recommender", "TwoStage"]
+#: By name, every model that is built from a `Dataset`.
+MODELS: dict[str, type[Recommender]] = {
+    kind.__name__: kind for kind in (AFM, CDL, DUMN, KTGAN, Popularity, ALS)
+}
+
+__all__ = [*MODELS, "Recommender", "TwoStage"]

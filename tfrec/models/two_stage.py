@@ -1,7 +1,7 @@
 """Retrieve, then rank, as one model."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import keras
@@ -10,10 +10,13 @@ import pandas as pd
 
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
+from tfrec.models.arguments import require
 from tfrec.models.base import Recommender
-from tfrec.models.definition import require
 from tfrec.models.saving import FORMAT_VERSION, check_format
+from tfrec.models.towers import Inputs, Tower
 from tfrec.ranking.api import Stages
+from tfrec.ranking.interface import prefixed
+from tfrec.training.trainer import Trainer, TrainingState
 
 
 @keras.saving.register_keras_serializable(package="tfrec")
@@ -24,9 +27,10 @@ class TwoStage(Recommender):
     item that either has seen with a user counts as seen.
 
     Args:
-        retriever: A model whose score is a dot product: CDL, KTGAN or AFM.
+        retriever: A model whose score is a dot product, such as CDL, KTGAN or AFM.
         ranker: DUMN or AFM. It must know every item that the retriever does.
         candidates: How many items the retriever passes on, if k is not larger.
+        **kwargs: Keras's own, such as `name`.
 
     Example:
         >>> model = TwoStage(CDL(train), DUMN(train))
@@ -35,30 +39,26 @@ class TwoStage(Recommender):
 
     dot_product = False
 
-    def __init__(self, retriever: Recommender, ranker: Recommender, candidates: int = 200) -> None:
+    def __init__(
+        self, retriever: Recommender, ranker: Recommender, candidates: int = 200, **kwargs: Any
+    ) -> None:
         require(candidates, "candidates", candidates >= 1, "at least 1")
         if not retriever.dot_product:
             raise ValueError(
                 f"The retriever's score must be a dot product, unlike {type(retriever).__name__}'s."
             )
-        stages = {"retriever": retriever, "ranker": ranker}
-        inputs: dict[str, Any] = {}
-        outputs = {}
-        for name, stage in stages.items():
-            own = {
-                key: keras.Input(
-                    batch_shape=x.shape, dtype=x.dtype, sparse=x.sparse, name=f"{name}_{key}"
-                )
-                for key, x in stage.input.items()
-            }
-            inputs |= {x.name: x for x in own.values()}
-            outputs[name] = stage(own)
-        if retriever is not ranker and retriever.name == ranker.name:
-            retriever.name, ranker.name = stages  # layers of one graph need distinct names
-        super().__init__(inputs=inputs, outputs=outputs, name="two_stage")
+        x, outputs = Inputs({}), {}
+        for role, stage in (("retriever", retriever), ("ranker", ranker)):
+            # The wrapper has the role's name, so that the stage keeps its own.
+            specs = stage.input_specs()
+            wrapper = Tower.of(role, partial(_called, stage), specs)
+            outputs |= prefixed(role, wrapper({n: x.add(f"{role}_{n}", specs[n]) for n in specs}))
+        self.state = TrainingState()
+        Trainer.__init__(self, inputs=dict(x), outputs=outputs, **({"name": "two_stage"} | kwargs))
         self.retriever, self.ranker, self.candidates = retriever, ranker, candidates
-        self.predicts, self.knows_similarity = ranker.predicts, retriever.knows_similarity
-        self._state.arguments = {"candidates": candidates}
+        self.predicts, self.score_scale = ranker.predicts, ranker.score_scale
+        self.item_tower, self.profile_tower = ranker.item_tower, ranker.profile_tower
+        self.user_tower, self.head = ranker.user_tower, ranker.head
         # A stage may be fitted on its own, which replaces its data.
         self._data_of = lru_cache(1)(_joined)
         if hasattr(ranker, "data"):
@@ -67,6 +67,21 @@ class TwoStage(Recommender):
     @property
     def data(self) -> EncodedData:  # type: ignore[override]
         return self._data_of(self.retriever.data, self.ranker.data)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {n: x for n, x in super().arguments.items() if n not in self.members()}
+
+    @property
+    def fitted(self) -> bool:
+        return self.retriever.fitted and self.ranker.fitted
+
+    @property
+    def knows_similarity(self) -> bool:  # type: ignore[override]
+        return self.retriever.knows_similarity
+
+    def members(self) -> dict[str, Any]:
+        return {"retriever": self.retriever, "ranker": self.ranker}
 
     def fit(self, x: Any = None, **kwargs: Any) -> keras.callbacks.History:
         """Fits each stage in turn, with the same arguments, and returns the ranker's history."""
@@ -82,7 +97,7 @@ class TwoStage(Recommender):
         super().compile()
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        self.build_optimizer()
+        """Each stage has compiled itself."""
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         return self.ranker.evaluate(*args, **kwargs)
@@ -91,6 +106,9 @@ class TwoStage(Recommender):
         raise ValueError(
             "Each stage has its own batches: call to_tf_dataset on the retriever or the ranker."
         )
+
+    def train_on_batch(self, x: Any, y: Any = None, **kwargs: Any) -> Any:
+        raise ValueError("Each stage has its own batches: train the retriever or the ranker.")
 
     def predict(
         self, x: pd.DataFrame | Dataset, batch_size: Any = None, verbose: Any = 0
@@ -103,10 +121,10 @@ class TwoStage(Recommender):
         retriever, ranker = (
             stage.extend(more_data, items, retire) for stage in (self.retriever, self.ranker)
         )
-        return type(self)(retriever, ranker, self.candidates)
+        return type(self)(retriever, ranker, **self.arguments)
 
     def forget(self, users: Any) -> Self:
-        return type(self)(self.retriever.forget(users), self.ranker.forget(users), self.candidates)
+        return type(self)(self.retriever.forget(users), self.ranker.forget(users), **self.arguments)
 
     def stages(self) -> Stages:
         return Stages(self.ranker.stages().ranker, self.retriever, self.candidates)
@@ -115,30 +133,21 @@ class TwoStage(Recommender):
         self.retriever.weights_changed()
         self.ranker.weights_changed()
 
-    def build_optimizer(self) -> None:
-        self.retriever.build_optimizer()
-        self.ranker.build_optimizer()
-
     def get_config(self) -> dict[str, Any]:
         stages = {
-            name: keras.saving.serialize_keras_object(getattr(self, name))
-            for name in ("retriever", "ranker")
+            role: keras.saving.serialize_keras_object(x) for role, x in self.members().items()
         }
-        return {"format_version": FORMAT_VERSION, "candidates": self.candidates, **stages}
+        return {"format_version": FORMAT_VERSION, **stages, **self.arguments}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        check_format(config["format_version"])
-        retriever, ranker = (
-            keras.saving.deserialize_keras_object(config[name]) for name in ("retriever", "ranker")
-        )
-        return cls(retriever, ranker, config["candidates"])
+        arguments = dict(config)
+        check_format(arguments.pop("format_version"))
+        return cls(**{n: keras.saving.deserialize_keras_object(x) for n, x in arguments.items()})
 
-    def save_assets(self, dir_path: str) -> None:
-        """Each stage saves its own data."""
 
-    def load_assets(self, dir_path: str) -> None:
-        """Each stage loads its own data."""
+def _called(stage: Recommender, x: Inputs) -> dict[str, Any]:
+    return stage({name: x[name] for name in stage.input})
 
 
 def _joined(retriever: EncodedData, ranker: EncodedData) -> EncodedData:

@@ -106,7 +106,7 @@ def context_inputs(fields: Fields, matrix: sparse.csr_array) -> dict[str, np.nda
         "weights": pad_rows(matrix.data, starts, lengths),
     }
     return bags | {
-        name: column[:, None] for name, column in fields.situation_columns(matrix).items()
+        name: column[:, None] for name, column in fields.category_columns(matrix).items()
     }
 
 
@@ -145,7 +145,7 @@ class RequestBatches:
         frame, columns = fresh_events(history, data.columns)
         columns["item"] = known_items(data.items.vocabulary, frame[data.columns.item], "history")
         if any(field.name in frame.columns for field in data.context):
-            columns |= data.context.situation_columns(data.context.encode(frame))
+            columns |= data.context.category_columns(data.context.encode(frame))
         return Lists.of(self.ids, frame.get(data.columns.user), columns)
 
     def request(self, rows: np.ndarray, rules: Rules | None = None) -> Request:

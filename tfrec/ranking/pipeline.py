@@ -177,6 +177,10 @@ class Pipeline:
     def explain(self, request: Request, item: tf.Tensor) -> dict[str, tf.Tensor]:
         return self.ranker.split(self.ranker.encode(request), item)
 
+    def catalogue(self, request: Request) -> tuple[tf.Tensor, tf.Tensor]:
+        """The ranker's scores of all items, and the items that each user has seen."""
+        return self.ranker.score_catalogue(self.ranker.encode(request)), self.ranker.seen(request)
+
     def encoded(self, request: Request, name: str) -> tf.Tensor:
         return self.ranker.encode(request)[name]
 

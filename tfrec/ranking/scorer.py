@@ -1,4 +1,4 @@
-"""One model's frozen tables, and the calls into that model. Everything here is by index."""
+"""One model's frozen tables, and the calls of its towers. Everything here is by index."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -8,9 +8,10 @@ import tensorflow as tf
 from scipy import sparse
 
 from tfrec.data.events import is_seen
-from tfrec.ranking.interface import Encoded, Scoring
-from tfrec.ranking.query import Query, completed
-from tfrec.ranking.request import Request
+from tfrec.ranking import history as histories
+from tfrec.ranking.history import History, completed
+from tfrec.ranking.interface import Encoded, Scoring, head_inputs
+from tfrec.ranking.request import LATEST, Request
 from tfrec.ranking.tables import Catalogue, Table, UserLists
 from tfrec.ranking.top_k import RULED_OUT, padded_width
 from tfrec.tracing import Traced
@@ -29,14 +30,14 @@ class Scorer:
         anonymous: Holds nothing of any user, so every request is a new user's.
     """
 
-    #: Whether `Request.at` can change a score. If not, `predict` encodes a user once for all times.
-    uses_time = False
-
     def __init__(
         self, model: Scoring, table: Callable[[np.ndarray], Table] = Table, anonymous: bool = False
     ) -> None:
         self.model, self.data, self.anonymous = model, model.data, anonymous
         self.width = padded_width(len(self.data.items))
+        # Whether `Request.at` can change a score. If not, `predict` encodes each user once.
+        self.uses_time = "age" in model.user_tower.input and "time" in self.data.events.columns
+        self._newest = float(self.data.events.columns["time"].max()) if self.uses_time else 0.0
         # Added to the catalogue's scores, this rules out the unknown item and the padding.
         self.padding_mask = np.full(self.width, RULED_OUT, np.float32)
         self.padding_mask[1 : len(self.data.items)] = 0
@@ -49,7 +50,9 @@ class Scorer:
         self._stored = self._seen = None
         if not anonymous:
             n_users, pairs = len(self.data.users), self.data.pairs
-            events, signals = model.held_history()
+            events, signals = model.stored_history()
+            if self.uses_time:
+                signals["time"] = events.columns["time"]
             self._stored = UserLists(events.user, n_users, {"item": events.item} | signals)
             self._seen = UserLists(pairs.user, n_users, {"item": pairs.item})
 
@@ -96,7 +99,7 @@ class Scorer:
 
     def _user_arrays(self) -> dict[str, np.ndarray]:
         users = np.arange(1 if self.anonymous else len(self.data.users), dtype=np.int32)
-        return self.model.user_tables(users, self.data.users.features[users])
+        return self.model.user_tables(users)
 
     def _directions(self) -> np.ndarray:
         table = self.items["similar" if "similar" in self.items else "vector"]
@@ -112,19 +115,53 @@ class Scorer:
         return self._traced("_encode", request)
 
     def _encode(self, request: Request) -> Encoded:
-        rows = {name: table.rows(request.user) for name, table in self.users.items()}
-        for name, given in (request.user_rows or {}).items():
-            rows[name] = tf.ensure_shape(given, rows[name].shape)
-        stored = fresh = None
-        if self._stored is not None:
-            stored = completed(self._stored.gather(request.user))
+        history, tower = self._history(request), self.model.user_tower
+        at = tf.fill(tf.shape(request.user), LATEST) if request.at is None else request.at
+        inputs = history | histories.readings(history, self.data.scale)
+        inputs |= {
+            "history": history["item"],
+            "timed": tf.cast(tf.expand_dims(at, 1) > histories.EARLIEST, tf.float32),
+        }
+        inputs |= {name: table.rows(request.user) for name, table in self.users.items()}
+        inputs |= request.user_rows or {}
+        for name, table in self.items.items():
+            if f"history_{name}" in tower.input:
+                inputs[f"history_{name}"] = table.rows(history["item"])
+        inputs = tower.own_inputs(inputs | self._context(request, history))
+        given = {name: values for name, values in inputs.items() if values is not None}
+        return tower(inputs) | {"inputs": given | {"history": history["item"]}}
+
+    def _history(self, request: Request) -> History:
+        """The fresh events and then the stored ones."""
+        parts = []
         if request.history is not None:
-            untimed = {name: x for name, x in request.history.items() if name != "time"}
-            fresh = completed({name: tf.reverse(x, [1]) for name, x in untimed.items()})
+            given = {n: x for n, x in request.history.items() if n != "time" or self.uses_time}
+            fresh = completed({name: tf.reverse(x, [1]) for name, x in given.items()})
+            if self.model.merges_repeats:
+                seen = is_seen(fresh) & (fresh["item"] > 0)
+                fresh = histories.latest(fresh, seen, histories.WINDOW)
+            parts.append(fresh)
+        if self._stored is not None:
+            parts.append(completed(self._stored.gather(request.user)))
+        history = histories.with_ages(histories.joined(parts), request, self._newest)
+        if self.model.merges_repeats and request.history is not None:
+            return histories.merge_repeats(history)
+        return history
+
+    def _context(self, request: Request, history: History) -> dict[str, tf.Tensor]:
+        """The request's context as that of one impression, and each event's categories."""
         none = tf.expand_dims(tf.zeros_like(request.user), 1)
         context = request.context or {"values": none, "weights": tf.cast(none, tf.float32)}
-        query = Query(rows, stored, fresh, context, self.data.scale)
-        return self.model.encode_users(query, self.items)
+        names = [
+            f"context{n}" for n in range(max(1, len(self.data.schema.context.named("Category"))))
+        ]
+        no_category = tf.zeros_like(history["item"])
+        return {
+            "context_values": tf.expand_dims(context["values"], 1),
+            "context_weights": tf.expand_dims(context["weights"], 1),
+            "context_categories": tf.stack([context.get(name, none) for name in names], 2),
+            "categories": tf.stack([history.get(name, no_category) for name in names], 2),
+        }
 
     def seen(self, request: Request) -> tf.Tensor:
         """The [users, n] items that each user has seen, padded with 0."""
@@ -156,19 +193,27 @@ class Scorer:
         return self._traced("_score", encoded, candidates)
 
     def _score(self, encoded: Encoded, candidates: tf.Tensor) -> tf.Tensor:
-        return self.model.score_items(encoded, self.items, candidates)
+        return self.model.head(head_inputs(encoded, self.item_rows(candidates)))["score"]
+
+    def item_rows(self, candidates: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {name: table.rows(candidates) for name, table in self.items.items()}
 
     @cached_property
     def prediction_range(self) -> tuple[float, float]:
-        return self.model.prediction_range()
+        if self.model.predicts != "rating":
+            return -np.inf, np.inf
+        ratings = self.data.events.columns["rating"]
+        return float(np.nanmin(ratings)), float(np.nanmax(ratings))
 
     def predict(self, encoded: Encoded, candidates: tf.Tensor) -> tf.Tensor:
         """Predictions that are not yet clipped to `prediction_range`."""
-        return self.model.predict_items(encoded, self.items, candidates)
+        if "prediction" not in self.model.head.output:
+            return self.score(encoded, candidates)
+        return self.model.head(head_inputs(encoded, self.item_rows(candidates)))["prediction"]
 
     def split(self, encoded: Encoded, item: tf.Tensor) -> dict[str, tf.Tensor]:
         """The parts of each row's score for its item."""
-        return self.model.split_score(encoded, self.items, item)
+        return self.model.split_score(encoded, self.item_rows(tf.expand_dims(item, 1)))
 
     @cached_property
     def _traced(self) -> Traced:

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import tensorflow as tf
-from scipy import sparse
 
 from tfrec.data.arrays import cut_runs, distinct, group_offsets, ranges
 from tfrec.data.encoded import EncodedData
@@ -24,11 +22,6 @@ def block_epochs(steps: int, updating: bool) -> int:
     return max(1, epochs // 8) if updating else epochs
 
 
-def log_chances(scores: tf.Tensor, inputs: dict, targets: dict) -> tf.Tensor:
-    """The log softmax over a block's items, less those "shown", corrected by their "log_chance"."""
-    return tf.nn.log_softmax(scores - (targets["log_chance"] + 30 * tf.sign(inputs["shown"])))
-
-
 @dataclass(frozen=True)
 class Block:
     """Rows of users, columns of items, and the pairs between them.
@@ -39,8 +32,6 @@ class Block:
         pairs: Positions in `Blocks.pairs`.
         row: Each pair's row.
         column: Each pair's column.
-        user_chance: The chance that a block has each of these users.
-        item_chance: The same for the items. Scores less its logarithm give an unbiased softmax.
     """
 
     users: np.ndarray
@@ -48,8 +39,6 @@ class Block:
     pairs: np.ndarray
     row: np.ndarray
     column: np.ndarray
-    user_chance: np.ndarray
-    item_chance: np.ndarray
 
     def matrix(self, values: np.ndarray) -> np.ndarray:
         """One value for each pair, as a dense matrix."""
@@ -70,14 +59,11 @@ class Blocks:
 
     Attributes:
         pairs: The pairs, by user.
-        is_target: In training all of them. Otherwise the chosen ones, and the rest are history.
         runs: The examples: runs of one user's pairs that hold a chosen pair.
         whole: Whether every block has all the items that have a pair.
     """
 
-    def __init__(
-        self, data: EncodedData, chosen: np.ndarray, training: bool, only_positive: bool = False
-    ) -> None:
+    def __init__(self, data: EncodedData, chosen: np.ndarray, only_positive: bool = False) -> None:
         if chosen.all():
             pairs, picked = data.pairs, np.ones(len(data.pairs), bool)
         else:
@@ -87,14 +73,13 @@ class Blocks:
         if not usable.all():
             pairs, picked = pairs.take(usable), picked[usable]
         self.pairs = pairs
-        self.is_target = picked | training
         offsets = group_offsets(self.pairs.user, len(data.users))
         self._users, self._starts, self._lengths = cut_runs(offsets, LONGEST_RUN)
         self.runs = np.flatnonzero(np.logical_or.reduceat(picked, self._starts))
-        self._user_runs = np.bincount(self._users)
-        self.item_counts = np.bincount(self.pairs.item, minlength=len(data.items))
+        self._user_runs = np.bincount(self._users, minlength=len(data.users))
+        self._item_counts = np.bincount(self.pairs.item, minlength=len(data.items))
         # An item with no event may never have been on offer, so it is no negative example.
-        self._active = np.flatnonzero(self.item_counts)
+        self._active = np.flatnonzero(self._item_counts)
         self.whole = len(self._active) <= WHOLE_CATALOGUE
 
     def count(self, batch_size: int | None) -> float:
@@ -103,29 +88,16 @@ class Blocks:
             return self._lengths[self.runs].sum() / batch_size
         return max(len(self.runs) / BLOCK_USERS, FEWEST_BATCHES)
 
-    def by_run(self, values: np.ndarray) -> sparse.csr_array:
-        """One value for each pair, as a matrix of runs by items."""
-        entries = (values.astype(np.float32), self.pairs.item, np.append(self._starts, len(values)))
-        return sparse.csr_array(entries, shape=(len(self._starts), len(self.item_counts)))
-
-    def item_chances(self, n_runs: int, counts: np.ndarray) -> np.ndarray:
-        """The chance that a block of so many runs has items with these counts of pairs."""
-        if self.whole:
-            return (counts > 0).astype(np.float32)
-        missed = (1 - n_runs / len(self.runs)) ** counts * np.exp(-EXTRA_ITEMS / len(self._active))
-        return np.where(counts > 0, 1 - missed, 0).astype(np.float32)
+    def inclusion_probabilities(self, n_runs: int) -> dict[str, np.ndarray]:
+        """How likely a block of so many runs is to have each "item", and each "user"."""
+        share, counts = n_runs / len(self.runs), self._item_counts
+        missed = (1 - share) ** counts * np.exp(-EXTRA_ITEMS / len(self._active)) * (not self.whole)
+        return {"item": np.where(counts > 0, 1 - missed, 0), "user": self._user_runs * share}
 
     def block(self, runs: np.ndarray, rng: np.random.Generator) -> Block:
-        users, lengths = self._users[runs], self._lengths[runs]
+        lengths = self._lengths[runs]
         pairs = ranges(self._starts[runs], lengths)
         extra = self._active if self.whole else rng.choice(self._active, EXTRA_ITEMS)
-        items, column = distinct(np.append(self.pairs.item[pairs], extra), len(self.item_counts))
-        return Block(
-            users,
-            items,
-            pairs,
-            np.repeat(np.arange(len(runs)), lengths),
-            column[: len(pairs)],
-            self._user_runs[users] * (len(runs) / len(self.runs)),
-            self.item_chances(len(runs), self.item_counts[items]),
-        )
+        items, column = distinct(np.append(self.pairs.item[pairs], extra), len(self._item_counts))
+        row = np.repeat(np.arange(len(runs)), lengths)
+        return Block(self._users[runs], items, pairs, row, column[: len(pairs)])

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from tfrec.files.atomic import replacing
+from tfrec.files.paths import local_path
 
 
 class Checkpoint(keras.callbacks.Callback):
@@ -19,7 +20,7 @@ class Checkpoint(keras.callbacks.Callback):
 
     def __init__(self, folder: str | Path, job: str) -> None:
         super().__init__()
-        self.folder, self.job = Path(folder), job
+        self.folder, self.job = local_path(folder), job
 
     def _backups(self) -> dict[int, Path]:
         found = self.folder.glob(f"{self.job}-epoch-*.weights.h5")
@@ -34,7 +35,7 @@ class Checkpoint(keras.callbacks.Callback):
         """Loads the latest backup, if there is one, and returns how many epochs it holds."""
         backups = self._backups()
         if backups:
-            model.load_weights(backups[max(backups)])
+            keras.saving.load_weights(model, backups[max(backups)])
         return max(backups, default=0)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:

@@ -18,13 +18,14 @@ class Feed:
     `Dataset.from_generator` would spend longer checking a batch than building it.
 
     Args:
-        source: Gives the `Batches`. It is asked at the start of each epoch.
+        source: Gives the `Batches` of an epoch, by its number.
+        size: The number of batches in each epoch.
         seed: With the numbers of the epoch and the step, seeds each batch.
     """
 
-    def __init__(self, source: Callable[[], Batches], seed: list[int]) -> None:
-        self.size, self.seed = source().size, seed
-        self._source: Callable[[], Batches] | None = source
+    def __init__(self, source: Callable[[int], Batches], size: int, seed: list[int]) -> None:
+        self.size, self.seed = size, seed
+        self._source: Callable[[int], Batches] | None = source
         self._epoch: Callable[[int], Any] = lru_cache(1)(self._deal)
 
     def close(self) -> None:
@@ -35,7 +36,7 @@ class Feed:
     def _deal(self, epoch: int) -> tuple[Batches, list[np.ndarray]]:
         if self._source is None:
             raise StopIteration  # which quietly ends the prefetching
-        batches = self._source()
+        batches = self._source(epoch)
         return batches, batches.plan(np.random.default_rng([*self.seed, epoch]))
 
     def batch(self, number: int, shard: int = 0, n_shards: int = 1) -> Batch:
@@ -55,11 +56,6 @@ class Feed:
             return self.batch(batch, shards[place], n_shards)
 
         return self._built(tf.data.Dataset.counter(first_epoch * self.size * len(shards)), share)
-
-    def repeated(self, n_copies: int) -> tf.data.Dataset:
-        """The same epoch for ever, with each batch so many times."""
-        numbers = tf.data.Dataset.range(self.size * n_copies).repeat()
-        return self._built(numbers, lambda number: self.batch(number // n_copies))
 
     def one_epoch(self) -> tf.data.Dataset:
         """An epoch that is dealt anew each time that it is read."""

@@ -1,33 +1,14 @@
-"""A model's inputs: as Keras symbols, as arrays, and as tensors."""
+"""A batch's inputs, as arrays and as tensors."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
-from tfrec.data.arrays import distinct
-from tfrec.data.fields import Fields
-
-
-def symbolic_inputs(shapes: dict[str, Any]) -> dict[str, Any]:
-    """Keras inputs by name.
-
-    A tuple is the shape of floats after the first axis, and one that starts with "int32" is that
-    of indices. "int32" alone is a vector of indices, and "sparse" a sparse matrix.
-    """
-
-    def symbolic(name: str, shape: Any) -> Any:
-        if shape == "sparse":
-            return keras.Input((None,), sparse=True, name=name)
-        shape = (shape,) if shape == "int32" else shape
-        if "int32" in shape:
-            return keras.Input(shape[1:], dtype="int32", name=name)
-        return keras.Input(shape, name=name)
-
-    return {name: symbolic(name, shape) for name, shape in shapes.items()}
+from tfrec.data.entities import Entities
 
 
 def as_inputs(arrays: dict[str, Any]) -> dict[str, Any]:
@@ -62,35 +43,59 @@ def from_arrays(tensors: Iterable[tf.Tensor], like: Any) -> Any:
     return tf.nest.pack_sequence_as(like, parts)
 
 
-def bag_shapes(side: str) -> dict[str, Any]:
-    """The shapes of `bag_inputs`, and of the weights of the values' priors."""
-    shapes = {"values": "int32", "value_fields": "int32", "value_prior": (), "bags": "sparse"}
-    return {f"{side}_{name}": shape for name, shape in shapes.items()}
+@dataclass
+class EntityInputs:
+    """Items or users as the inputs of their tower.
 
-
-def bag_inputs(side: str, fields: Fields, features: sparse.csr_array) -> dict[str, Any]:
-    """Feature rows as inputs: the values in use, their fields, and each row's bag of those."""
-    values, bags = compact(features)
-    return {
-        f"{side}_values": values,
-        f"{side}_value_fields": fields.field_of_column[values],
-        f"{side}_bags": bags,
-    }
-
-
-def embed_bags(embedding: Any, bag_sum: Any, x: dict[str, Any], side: str) -> Any:
-    """The sum of a `VariationalEmbedding`'s vectors in each bag of one side's `bag_inputs`."""
-    vectors = embedding(
-        x[f"{side}_values"], x.get(f"{side}_value_prior"), x[f"{side}_value_fields"]
-    )
-    return bag_sum(x[f"{side}_bags"], vectors)
-
-
-def compact(matrix: sparse.csr_array) -> tuple[np.ndarray, sparse.csr_array]:
-    """The columns that are in use (column 0 always is), and the matrix with only those.
-
-    Multiplying by a table's gathered rows, not by the table, keeps its gradient sparse.
+    Attributes:
+        side: "item" or "user", with which the inputs' names start.
+        entities: All of them.
+        wanted: The names of the tower's inputs. No others are made.
+        features: Rows to use in place of `entities.features`.
     """
-    columns, places = distinct(np.append(matrix.indices, 0), matrix.shape[1])
-    shape = (matrix.shape[0], len(columns))
-    return columns, sparse.csr_array((matrix.data, places[:-1], matrix.indptr), shape=shape)
+
+    side: str
+    entities: Entities
+    wanted: Collection[str]
+    features: sparse.csr_array = field(default=None)
+
+    def __post_init__(self) -> None:
+        self.features = self.entities.features if self.features is None else self.features
+
+    def rows(self, indices: np.ndarray, features: sparse.csr_array | None = None) -> dict[str, Any]:
+        """The inputs for these indices, with the stored features or the given ones."""
+        side = self.side
+        inputs: dict[str, Any] = {side: indices} if side in self.wanted else {}
+        if f"{side}_features" in self.wanted:
+            features = self.features[indices] if features is None else features
+            inputs[f"{side}_features"] = features
+            inputs[f"{side}_fields"] = self.entities.fields.field_of_column[features.indices]
+        if f"{side}_sketch" in self.wanted:
+            inputs[f"{side}_sketch"] = self.entities.sketches[indices]
+        return inputs
+
+    def value_uses(self, uses: np.ndarray) -> np.ndarray:
+        """How often each feature value is used, if each entity is used so often."""
+        return (self.features != 0).T @ uses
+
+    def with_kl(
+        self, indices: np.ndarray, weights: np.ndarray, uses: np.ndarray, value_uses: np.ndarray
+    ) -> dict[str, Any]:
+        """`rows` for training, where each use of an embedding pays its share of that one's KL.
+
+        Args:
+            indices: The rows.
+            weights: What each row pays, before it is shared among the uses.
+            uses: How often each entity is used, in all.
+            value_uses: The same for each feature value.
+        """
+        inputs = self.rows(indices)
+        inputs[f"{self.side}_kl"] = weights / np.where(uses[indices] > 0, uses[indices], np.inf)
+        if (features := inputs.get(f"{self.side}_features")) is not None:
+            shares = np.where(
+                value_uses[features.indices] > 0, value_uses[features.indices], np.inf
+            )
+            inputs[f"{self.side}_feature_kl"] = (
+                np.repeat(weights, np.diff(features.indptr)) / shares
+            )
+        return inputs

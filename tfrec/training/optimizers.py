@@ -1,5 +1,6 @@
 """An optimizer whose step costs the rows that a batch touched, not the size of the tables."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -24,6 +25,7 @@ class RowAdam(keras.optimizers.Optimizer):
     """Adam for dense weights, and for embedding tables a lazy form that moves only touched rows.
 
     A row keeps its own count of steps. It has no momentum, which would be stale by its next use.
+    A table is a weight that `build` is told of, or whose first gradient is sparse.
 
     Args:
         learning_rate: The step size.
@@ -51,18 +53,26 @@ class RowAdam(keras.optimizers.Optimizer):
         # `fit` anneals this factor, and so leaves `learning_rate` to the user's callbacks.
         self.annealing = self.add_variable((), "ones", name="annealing")
 
-    def build(self, variables: list[keras.Variable]) -> None:
+    def build(self, variables: list[keras.Variable], tables: Sequence[keras.Variable] = ()) -> None:
         if self.built:
             return
         super().build(variables)
+        self._is_table = [any(x is table for table in tables) for x in variables]
         self._squares = [self.add_variable_from_reference(x, "square") for x in variables]
         self._states = [
             self.add_variable((x.shape[0], 1), name="steps")
-            if is_table(x)
+            if is_table
             else self.add_variable_from_reference(x, "momentum")
-            for x in variables
+            for x, is_table in zip(variables, self._is_table, strict=True)
         ]
-        self._is_table = [is_table(x) for x in variables]
+
+    def apply(self, grads: Any, trainable_variables: Any = None) -> None:
+        if not self.built and trainable_variables is not None:
+            pairs = zip(trainable_variables, grads, strict=True)
+            self.build(
+                trainable_variables, [x for x, g in pairs if isinstance(g, tf.IndexedSlices)]
+            )
+        super().apply(grads, trainable_variables)
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         index = self._get_variable_index(variable)
@@ -104,8 +114,3 @@ class RowAdam(keras.optimizers.Optimizer):
     def get_config(self) -> dict[str, Any]:
         names = ("beta_1", "beta_2", "head_start", "epsilon")
         return super().get_config() | {name: getattr(self, name) for name in names}
-
-
-def is_table(variable: keras.Variable) -> bool:
-    """Whether the weight is an embedding table, by the name that Keras gives those."""
-    return variable.name == "embeddings"

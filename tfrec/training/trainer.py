@@ -1,134 +1,186 @@
-"""The Keras steps that all models share: a loss in named terms, and right sparse updates."""
+"""How a model is trained: what it defines for that, and the Keras steps that all models share."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrec.tracing import Traced
+from tfrec.data.dataset import Dataset
+from tfrec.data.encoded import EncodedData
+from tfrec.training import settings
+from tfrec.training.batches import Batches
+from tfrec.training.blocks import block_epochs
 from tfrec.training.optimizers import RowAdam, sum_repeats
+from tfrec.training.roles import weights_by_role
+from tfrec.training.term_means import TermMeans
+
+HEAD_START = 3.0  # of the default optimizer: a row's first step is four times as long
+
+
+@dataclass
+class TrainingState:
+    """Where a model's training stands. Keras neither tracks nor saves it.
+
+    Attributes:
+        fitted: Whether the weights have been trained, loaded or set.
+        provisional: Whether the events are only those given to the constructor, and nothing has
+            happened since. The first `fit` then says which of them are the training data.
+        stale: Whether the weights have changed since the verbs last read them.
+        unsolved: Whether they have been stepped since `solve` last ran.
+        from_format_1: Whether they are from a file of format 1, whose migration is not complete.
+        batched: The training sets that `to_tf_dataset` was asked for, while provisional.
+        means: The epoch's mean of each term of the loss.
+    """
+
+    fitted: bool = False
+    provisional: bool = False
+    stale: bool = False
+    unsolved: bool = False
+    from_format_1: bool = False
+    batched: list[Dataset] = field(default_factory=list)
+    means: TermMeans = field(default_factory=TermMeans)
 
 
 class Trainer(keras.Model):
-    """A Keras model whose loss is its own, and whose batches are (inputs, targets) dicts."""
+    """A Keras model with a loss of its own, whose batches are (inputs, targets) dicts.
 
+    Args:
+        learning_rate: The default optimizer's step size.
+        seed: Seeds the batches.
+        **kwargs: The arguments of a functional `keras.Model`.
+    """
+
+    #: What `predict` gives: "score", "rating" or "click".
+    predicts = "score"
+    data: EncodedData
+    state: TrainingState
     train_function: Any
     test_function: Any
-    #: What `compile(loss=)` may name, by Keras's function names.
-    accepted_losses: tuple[str, ...] = ()
-    #: The terms of `loss_terms` that `fit` logs beside their sum.
-    logged_terms: tuple[str, ...] = ()
-    _LOSS_ALIASES: ClassVar = {
-        "mse": "mean_squared_error",
-        "mae": "mean_absolute_error",
-        "bce": "binary_crossentropy",
-    }
 
-    def default_optimizer(self) -> keras.optimizers.Optimizer:
+    def __init__(self, learning_rate: float = 0.01, seed: int = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.learning_rate, self.seed = learning_rate, seed
+        self.compile()
+
+    # What a model defines
+
+    def batches(self, data: EncodedData, chosen: np.ndarray, batch_size: int | None) -> Batches:
+        """Batches that teach the `chosen` rows of `data.events`. The other rows are history."""
         raise NotImplementedError
 
-    def loss_terms(self, inputs: dict, targets: dict, outputs: Any) -> dict[str, tf.Tensor]:
-        """The batch's mean losses by name. Their sum is minimised."""
-        raise NotImplementedError(f"{type(self).__name__} must define loss_terms.")
+    def loss_terms(self, targets: dict, outputs: dict) -> dict[str, tf.Tensor]:
+        """The batch's mean losses by name. Their sum is minimised, and each is logged.
 
-    def labels_and_predictions(self, targets: dict, outputs: Any) -> tuple[Any, Any] | None:
-        """What the metrics of `compile` compare, or None if the model predicts no label."""
-        return None
+        An entry "prediction" is no loss: the metrics of `compile` compare it with the targets'
+        "label".
+        """
+        raise NotImplementedError
+
+    def default_epochs(self, steps: int, updating: bool) -> int:
+        """How long to train, with so many steps in an epoch, anew or after earlier training."""
+        return block_epochs(steps, updating) if self.trainable_weights else 1
+
+    def rows_to_update(self, chosen: np.ndarray) -> np.ndarray:
+        """The rows that a trained model's default `fit` goes over."""
+        return chosen
+
+    def before_fit(self, updating: bool) -> None:
+        """Sets the weights that are counted or prepared from `self.data`."""
+
+    def solve(self) -> dict[str, float]:
+        """Sets the weights that a solver gives, after each epoch, and returns terms of the loss."""
+        return {}
+
+    # Compiling
 
     def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
         """As in Keras. The model brings its own optimizer and loss, so calling this is optional."""
-        name = getattr(loss, "name", getattr(loss, "__name__", loss))
-        name = self._LOSS_ALIASES.get(str(name).lower(), name)
-        if loss is not None and name not in self.accepted_losses:
-            choices = f"one of {list(self.accepted_losses)}, or " if self.accepted_losses else ""
+        accepted = settings.LOSSES_BY_PREDICTION[self.predicts] if self.trainable_weights else []
+        name = settings.loss_name(loss, accepted, type(self).__name__)
+        options = settings.compile_options(optimizer, kwargs)
+        if self.predicts == "score" and options.get("metrics"):
             raise ValueError(
-                f"This {type(self).__name__} can't use the loss {loss!r}. Pass {choices}no loss."
-            )
-        if kwargs.get("jit_compile") is True:
-            raise ValueError(
-                "jit_compile=True is not supported: batches are sparse and vary in shape."
+                f"This {type(self).__name__} predicts no rating or click for the metrics of "
+                "compile. Measure its lists with tfrec.evaluate."
             )
         with self.distribute_strategy.scope():
-            optimizer = self.default_optimizer() if optimizer is None else optimizer
-            super().compile(
-                optimizer, **(kwargs | {"jit_compile": False, "steps_per_execution": 1})
-            )
-            self._untracked.means = {t: keras.metrics.Mean(name=t) for t in self.logged_terms}
+            default = RowAdam(self.learning_rate, head_start=HEAD_START)
+            super().compile(default if optimizer is None else optimizer, **options)
+            self.state.means = TermMeans()
         self.loss = name
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self._untracked = _Untracked()
-        self._forward = Traced(lambda inputs: self(self._shaped(inputs)))
-        self.compile()
-
-    @property
-    def metrics(self) -> list[keras.metrics.Metric]:
-        return [*super().metrics, *self._untracked.means.values()]
 
     def get_compile_config(self) -> dict[str, Any]:
         return super().get_compile_config() | {"loss": self.loss}
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
-        self._maybe_symbolic_build()
 
     def build_optimizer(self) -> None:
+        """Gives the optimizer its state, in an order that doesn't depend on the graph's."""
+        if self.optimizer.built:
+            return
+        weights = [x for _, x in sorted(weights_by_role(self).items()) if x.trainable]
+        options = {"tables": _tables(self)} if isinstance(self.optimizer, RowAdam) else {}
         with self.distribute_strategy.scope():
-            if not self.optimizer.built:
-                self.optimizer.build(self.trainable_variables)
+            self.optimizer.build(weights, **options)
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         # Keras would draw a batch here to build what is built, which fails on several workers.
         self.build_optimizer()
 
+    @property
+    def metrics(self) -> list[keras.metrics.Metric]:
+        return [*super().metrics, self.state.means]
+
+    def compare_labels(self, labels: Any, predictions: Any) -> None:
+        """Updates the metrics of `compile`."""
+        columns = (tf.reshape(tf.cast(x, tf.float32), [-1, 1]) for x in (labels, predictions))
+        self.compute_metrics(None, *columns)
+
+    # Steps
+
     def make_train_function(self, force: bool = False) -> None:
         if force or self.train_function is None:
-            self.train_function = self._on_iterator(self.train_step)
+            self.train_function = self._traced_once(self.train_step)
 
     def make_test_function(self, force: bool = False) -> None:
         if force or self.test_function is None:
-            self.test_function = self._on_iterator(self.test_step)
+            self.test_function = self._traced_once(self.test_step)
 
-    def _on_iterator(self, step: Callable) -> Callable:
-        """Traces a step once. Keras's own function traces again as the shapes of batches vary."""
-        graphs: dict[str, Any] = {}
+    def _traced_once(self, step: Callable) -> Callable:
+        """Keras's own function would trace the step again as the shapes of batches vary."""
 
-        def run(iterator: Any) -> dict[str, Any]:
-            self.distribute_strategy.run(step, args=(next(iterator),))
+        def run(batch: Any) -> dict[str, Any]:
+            self.distribute_strategy.run(step, args=(batch,))
             return self.get_metrics_result()
 
-        def run_graph(iterator: Any) -> dict[str, Any]:
+        on_batch = tf.function(run, autograph=False, reduce_retracing=True)
+        on_iterator = tf.function(lambda iterator: run(next(iterator)), autograph=False)
+        graphs: dict[str, Any] = {}
+
+        def run_next(iterator: Any) -> dict[str, Any]:
+            if self.run_eagerly or not hasattr(iterator, "element_spec"):  # as in train_on_batch
+                return (run if self.run_eagerly else on_batch)(next(iterator)[:2])
             key = repr(iterator.element_spec)
             if key not in graphs:
-                graphs[key] = tf.function(run, autograph=False).get_concrete_function(iterator)
+                graphs[key] = on_iterator.get_concrete_function(iterator)
             return graphs[key](iterator)
 
-        return run if self.run_eagerly else run_graph
-
-    def forward(self, inputs: dict[str, Any]) -> Any:
-        """The outputs for a batch outside training, as arrays, from a graph that is traced once."""
-        return tf.nest.map_structure(np.asarray, self._forward(inputs))
-
-    def _shaped(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """The inputs that the graph takes, with the sizes that it knows."""
-        return {
-            name: inputs[name] if spec.sparse else tf.ensure_shape(inputs[name], spec.shape)
-            for name, spec in self.input.items()
-        }
+        return run_next
 
     def train_step(self, data: tuple[dict, dict]) -> dict[str, Any]:
         with tf.GradientTape() as tape:
             terms = self._terms(data, training=True)
             # The replicas' gradients are added up.
             loss = terms["loss"] / self.distribute_strategy.num_replicas_in_sync
-        if weights := self.trainable_weights:
-            gradients = tape.gradient(loss, weights)
-            if not isinstance(self.optimizer, RowAdam):
-                gradients = [sum_repeats(gradient) for gradient in gradients]
-            self.optimizer.apply(gradients, weights)
+            loss = self.optimizer.scale_loss(loss)
+        gradients = tape.gradient(loss, self.trainable_weights)
+        if not isinstance(self.optimizer, RowAdam):
+            gradients = [sum_repeats(gradient) for gradient in gradients]
+        self.optimizer.apply(gradients, self.trainable_weights)
         return terms
 
     def test_step(self, data: tuple[dict, dict]) -> dict[str, Any]:
@@ -137,36 +189,32 @@ class Trainer(keras.Model):
     def _terms(self, data: tuple[dict, dict], training: bool) -> dict[str, tf.Tensor]:
         """The batch's loss and its terms, which also go into the epoch's means."""
         inputs, targets = data
-        inputs = self._shaped(inputs)
         # Layers keep their losses in lists that all replicas share. The scope gives each its own.
         with keras.StatelessScope(collect_losses=True) as scope:
             outputs = self(inputs, training=training)
-        penalties = [
-            *scope.losses,
-            *(x.regularizer(x) for x in self.trainable_weights if x.regularizer),
-        ]
         for variable in self.non_trainable_variables:
             if (written := scope.get_current_value(variable)) is not None:
                 variable.assign(written)
-        terms = self.loss_terms(inputs, targets, outputs)
-        if penalties and training:
+        terms = self.loss_terms(targets, outputs)
+        if "prediction" in terms:
+            self.compare_labels(targets["label"], terms.pop("prediction"))
+        regularised = (x.regularizer(x) for x in self.trainable_weights if x.regularizer)
+        if training and (penalties := [*scope.losses, *regularised]):
             terms["penalty"] = tf.add_n(penalties)
-        terms["loss"] = tf.add_n(list(terms.values()))
-        for mean in (self._loss_tracker, *self._untracked.means.values()):
-            mean.update_state(terms.get(mean.name, 0.0), sample_weight=targets.get("count", 1.0))
-        if self._compile_metrics is not None:
-            compared = self.labels_and_predictions(targets, outputs)
-            if compared is None:
-                raise ValueError(
-                    f"This {type(self).__name__} predicts no rating or click for the metrics of "
-                    "compile. Measure its lists with tfrec.evaluate."
-                )
-            self._compile_metrics.update_state(*(tf.reshape(x, [-1, 1]) for x in compared))
-        return terms
+        loss, count = tf.add_n(list(terms.values())), targets.get("count", 1.0)
+        self.metrics[0].update_state(loss, sample_weight=count)
+        self.state.means.update_state(terms, count)
+        return terms | {"loss": loss}
 
 
-class _Untracked:
-    """What Keras must not track, and so leaves out of saved files."""
-
-    def __init__(self) -> None:
-        self.means: dict[str, keras.metrics.Mean] = {}
+def _tables(model: keras.Model) -> list[keras.Variable]:
+    """The weights that layers gather rows from."""
+    found = []
+    for layer in model.layers:
+        if isinstance(layer, keras.Model):
+            found += _tables(layer)
+        elif isinstance(layer, keras.layers.Embedding):
+            found.append(layer.embeddings)
+        else:
+            found += getattr(layer, "tables", [])
+    return found

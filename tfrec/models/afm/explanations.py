@@ -1,20 +1,41 @@
 """AFM's contributions, down to each feature value."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 
 from tfrec.data.entities import Entities
 from tfrec.data.features import Number, Vector
+from tfrec.models.afm.network import Network
+from tfrec.models.towers import Tower
 from tfrec.ranking.explanations import BASELINE
+from tfrec.ranking.interface import Encoded, head_inputs
+
+
+def by_slot(
+    network: Network, head: Tower, users: Encoded, vector: tf.Tensor
+) -> dict[str, tf.Tensor]:
+    """The score with empty slots, each slot's part, and as "slopes" what multiplies the slots."""
+    pieces, shares, slopes = (
+        tf.split(vector, np.diff([0, *network.part_ends(), -1]).clip(-1), 2),
+        0.0,
+        [],
+    )
+    for n, (name, objective) in enumerate(network.objectives.items()):
+        slots = tf.reshape(pieces[2 * n], [-1, network.n_slots, objective.dim])
+        pieces[2 * n] = tf.zeros_like(pieces[2 * n])
+        weights = tf.expand_dims(users[f"{name}_weights"], 2)
+        _, slope = objective.interaction.linearise(users[name], tf.reduce_sum(weights * slots, 1))
+        slope *= network.gain_in_lists(users) if name == "rating" else 1.0
+        slopes.append(weights * tf.expand_dims(slope, 1))
+        shares += tf.reduce_sum(slopes[-1] * slots, 2)
+    baseline = head(head_inputs(users, {"vector": tf.concat(pieces, 2)}))["score"]
+    parts = tf.concat([baseline, shares], 1)
+    return {"parts": parts, "attention": users["attention"], "slopes": tf.concat(slopes, 2)}
 
 
 def by_value(
-    split: dict[str, np.ndarray],
-    items: Entities,
-    item: int,
-    embed: Callable[[np.ndarray], np.ndarray],
+    network: Network, split: dict[str, np.ndarray], items: Entities, item: int
 ) -> pd.DataFrame:
     """Splits each field's contribution, which is linear in its slot, among the item's values."""
     parts, attention = split["parts"], split["attention"]
@@ -28,7 +49,9 @@ def by_value(
     slots = items.fields.field_of_column[columns] + 1
     contributions = weights
     if len(columns):
-        contributions = weights * np.sum(embed(columns) * split["slopes"][slots], 1)
+        tables = [x.item_features for x in network.objectives.values() if x.item_features]
+        vectors = np.hstack([table.means(columns)[:, :-1] for table in tables])
+        contributions = weights * np.sum(vectors * split["slopes"][slots], 1)
     for slot, field in enumerate(items.fields, start=1):
         own = slots == slot
         places = np.searchsorted(field.columns, columns[own])
@@ -42,15 +65,3 @@ def by_value(
         rows += [(field.name, value, share, attention[slot]) for value, share in shares]
     frame = pd.DataFrame(rows, columns=["part", "value", "contribution", "attention"], dtype=object)
     return frame.astype({"part": "str", "contribution": float, "attention": float})
-
-
-def phrase(parts: pd.DataFrame, id_part: str) -> str:
-    """Names the strongest feature, unless the item's id adds far more."""
-    features = parts[parts["part"] != id_part]
-    if features.empty or features["contribution"].sum() < parts["contribution"].sum() / 4:
-        return "People with tastes like yours chose it."
-    best = features.iloc[0]
-    value = best["value"]
-    shown = "" if value is None else f" ({value:g})" if isinstance(value, float) else f" ({value})"
-    share = f"{best['attention']:.0%} of your attention"
-    return f"It suits you for its {best['part']}{shown}, which has {share}."

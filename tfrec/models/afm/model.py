@@ -1,6 +1,5 @@
 """The attention-driven factor model: its arguments, its loss and its own verbs."""
 
-from functools import lru_cache
 from typing import Any, ClassVar
 
 import keras
@@ -9,21 +8,21 @@ import pandas as pd
 import tensorflow as tf
 
 from tfrec.data.arrays import centred_logs
-from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
-from tfrec.models.afm import audience, drift
+from tfrec.models.afm import audience, explanations
 from tfrec.models.afm.batches import AFMBatches
 from tfrec.models.afm.network import Network
-from tfrec.models.afm.serving import Serving
-from tfrec.models.definition import EVERY_KIND, Source, require
+from tfrec.models.arguments import EVERY_KIND, Range, Source, require
+from tfrec.models.base import Recommender
+from tfrec.models.choices import choice_loss
 from tfrec.ranking import verbs
 from tfrec.ranking.arguments import RequestBatches
+from tfrec.ranking.interface import Encoded
 from tfrec.training.batches import Batches
-from tfrec.training.blocks import block_epochs, log_chances
 
 
 @keras.saving.register_keras_serializable(package="tfrec")
-class AFM(Serving):
+class AFM(Recommender):
     """The attention-driven factor model (Chen et al., SIGIR 2018).
 
     An item has a slot for its id and one for each feature field. A gate gives each user a
@@ -38,6 +37,7 @@ class AFM(Serving):
         attention: "gate", or "uniform" to weigh all slots alike.
         learning_rate: The default optimizer's step size.
         seed: Seeds all that is random.
+        **kwargs: Keras's own, such as `name`.
 
     Example:
         >>> model = AFM(train)
@@ -45,7 +45,12 @@ class AFM(Serving):
         >>> model.explain(user=1, item=318)
     """
 
-    uses: ClassVar = {"item": EVERY_KIND, "user": EVERY_KIND}
+    uses = {"item": EVERY_KIND, "user": EVERY_KIND}  # noqa: RUF012
+    search_space: ClassVar = {
+        "dim": (16, 32, 64, 96),
+        "attention": ("gate", "uniform"),
+        "learning_rate": Range(0.005, 0.05),
+    }
 
     def __init__(
         self,
@@ -56,84 +61,79 @@ class AFM(Serving):
         attention: str = "gate",
         learning_rate: float = 0.02,
         seed: int = 0,
+        **kwargs: Any,
     ) -> None:
         require(dim, "dim", dim is None or dim >= 1, "at least 1")
         require(objective, "objective", ("auto", "rating", "ranking"))
         require(interaction, "interaction", ("dot", "mlp"))
         require(attention, "attention", ("gate", "uniform"))
-        schema = self.hold(data)
+        schema = self.store_data(data)
         rated = "rating" in schema.roles
         possible = rated or objective != "rating"
         require(objective, "objective", possible, '"auto" or "ranking" without ratings')
-        self.network = Network(schema, self.arguments)
+        used = {"choice": objective != "rating", "rating": rated and objective != "ranking"}
+        objectives = [name for name in used if used[name]]
+        self.network = Network(schema, dim, objectives, interaction, attention, seed)
         self.dot_product = interaction == "dot"
-        self.score_scale = "log" if self.network.choice else "linear"
-        self.logged_terms = (*self.network.towers, "penalty")
-        if self.network.rating:
-            self.predicts = "rating"
-            self.accepted_losses = ("mean_squared_error", "mean_absolute_error")
-        self._drift_of = lru_cache(1)(drift.of_held)
-        inputs = self.network.inputs()
-        super().__init__(inputs=inputs, outputs=self.network.outputs(inputs), name="afm")
+        self.predicts = "rating" if used["rating"] else "score"
+        self.score_scale = "log" if used["choice"] else "linear"
+        super().__init__(self.network.towers(), learning_rate=learning_rate, seed=seed, **kwargs)
 
     # Training
-
-    def default_epochs(self, steps: int, updating: bool) -> int:
-        return block_epochs(steps, updating)
 
     def before_fit(self, updating: bool) -> None:
         network, data = self.network, self.data
         network.popularity.table.assign(centred_logs(data.pairs.item, len(data.items))[:, None])
-        if network.audience:
+        if network.rating:
             previous = network.audience.table.numpy()
             network.audience.table.assign(audience.audiences(data, previous, self.seed))
+        self.count_ratings()
 
-    def batches(
-        self, data: EncodedData, chosen: np.ndarray, batch_size: int | None, training: bool
-    ) -> Batches:
-        build = AFMBatches(data, chosen, training, self.network)
-        return Batches.shuffled(build.blocks.runs, build.blocks.count(batch_size), build)
+    def count_ratings(self) -> None:
+        """Sets the ratings' scale, and each item's total of those that have been trained on."""
+        network, pairs, scale = self.network, self.data.pairs, self.data.scale
+        if network.rating:
+            network.rating_scale.mean.assign(scale.rating_mean)
+            network.rating_scale.std.assign(scale.rating_std)
+        if network.has_mood:
+            deviations = (
+                pairs.columns["rating"].astype(float) - scale.rating_mean
+            ) / scale.rating_std
+            used = pairs.trained & ~np.isnan(deviations)
+            totals = network.mood.count(pairs.item[used], deviations[used], len(self.data.items))
+            network.rating_totals.table.assign(totals)
 
-    def loss_terms(self, inputs: dict, targets: dict, outputs: Any) -> dict[str, tf.Tensor]:
-        sums = {}
-        if self.network.choice:
-            sums["choice"] = -tf.reduce_sum(
-                targets["chosen"] * log_chances(outputs["choice"], inputs, targets)
-            )
+    def batches(self, data: EncodedData, chosen: np.ndarray, batch_size: int | None) -> Batches:
+        return AFMBatches(data, chosen, self.input, self.network).batches(batch_size)
+
+    def loss_terms(self, targets: dict, outputs: dict) -> dict[str, tf.Tensor]:
+        terms = {"choice": choice_loss(outputs["choice"], targets)} if self.network.choice else {}
         if self.network.rating:
-            error, log_precision = outputs["rating"] - targets["rating"], outputs["log_precision"]
+            ratings = tf.gather_nd(outputs["rating"], targets["cells"])
+            if self.network.has_mood:
+                ratings += outputs["user_target_moods"][:, 0]
+            error = ratings - targets["rating"]
             distance = 2 * tf.abs(error) if self.loss == "mean_absolute_error" else tf.square(error)
             # Each user's noise is learned, so an erratic rater counts for less.
-            surprise = tf.exp(log_precision) * distance - log_precision
-            sums["rating"] = tf.reduce_sum(surprise * targets["rating_weight"]) / 2
-        return {name: total / targets["count"] for name, total in sums.items()}
+            log_precision = tf.gather(outputs["user_log_precision"][:, 0], targets["cells"][:, 0])
+            surprise = (tf.exp(log_precision) * distance - log_precision) / 2
+            terms["rating"] = tf.reduce_sum(surprise * targets["rating_weight"]) / targets["count"]
+            terms["prediction"] = self.network.rating_scale(ratings)
+        return terms
 
-    def labels_and_predictions(self, targets: dict, outputs: Any) -> tuple[Any, Any] | None:
-        if not self.network.rating:
-            return None
-        return self.data.scale.stars(targets["rating"]), self.data.scale.stars(outputs["rating"])
-
-    def user_weights(self) -> list[keras.Variable]:
-        return [self.network.rating.user_ids.embeddings] if self.network.rating else []
-
-    # Verbs
-
-    def predict(
-        self, x: pd.DataFrame | Dataset, batch_size: Any = None, verbose: Any = 0
-    ) -> np.ndarray:
-        """A rating within the training scale for each row, or without ratings the list's score."""
-        frame, data, shift = self.frame_of(x), self.data, 0.0
-        if self.network.drift and data.columns.time in getattr(frame, "columns", ()):
-            rows = data.encode(
-                frame.filter([data.columns.user, data.columns.item, data.columns.time])
-            )
-            features = self._drift_of(data).at(rows.user, rows.columns["time"])
-            shift = data.scale.rating_std * features @ self.network.drift.kernel.numpy()[:, 0]
-        return verbs.predict(self.pipeline(), frame, shift)
+    # Explanations
 
     def attention(self, users: Any, history: Any = None) -> pd.DataFrame:
         """Each user's distribution over the item's id and its fields, indexed by user."""
         shares = verbs.encoded_rows(RequestBatches(self.pipeline(), users, history), "attention")
-        return shares.reindex(columns=range(self.network.n_slots)).set_axis(
-            self.part_names()[1:], axis=1
-        )
+        slots = [self.data.columns.item, *self.schema.items.names]
+        return shares.reindex(columns=range(len(slots))).set_axis(slots, axis=1)
+
+    def part_names(self) -> list[str]:
+        return ["baseline", self.data.columns.item, *self.schema.items.names]
+
+    def split_score(self, encoded: Encoded, item: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        return explanations.by_slot(self.network, self.head, encoded, item["vector"])
+
+    def describe_parts(self, split: dict[str, np.ndarray], item: int) -> pd.DataFrame:
+        return explanations.by_value(self.network, split, self.data.items, item)

@@ -1,4 +1,4 @@
-"""Collaborative deep learning: its arguments, its graph, and how it serves."""
+"""Collaborative deep learning: its arguments, and the two halves of its training."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -10,19 +10,18 @@ import tensorflow as tf
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.features import Text, Vector
-from tfrec.layers import Lookup, StackedDenoisingAutoencoder
-from tfrec.layers.products import dots, pool
-from tfrec.models import pooled
+from tfrec.layers import StackedDenoisingAutoencoder
+from tfrec.models.arguments import EVERY_KIND, Range, Source, require
 from tfrec.models.base import Recommender
-from tfrec.models.cdl import losses
-from tfrec.models.cdl.batches import training_batches, validation_batches
-from tfrec.models.cdl.solution import Alternate, Solution
-from tfrec.models.definition import EVERY_KIND, Source, require
-from tfrec.ranking.interface import Encoded, Items
-from tfrec.ranking.query import Query
-from tfrec.training import least_squares
+from tfrec.models.cdl import network
+from tfrec.models.cdl.batches import text_batches
+from tfrec.models.factors import Factors
+from tfrec.ranking.interface import Encoded
+from tfrec.runtime import refuse_replicas
 from tfrec.training.batches import Batches
-from tfrec.training.inputs import as_inputs, symbolic_inputs
+from tfrec.training.inputs import as_inputs
+
+EPOCHS = 10
 
 
 @keras.saving.register_keras_serializable(package="tfrec")
@@ -50,6 +49,7 @@ class CDL(Recommender):
         popularity: Whether to add popularity where histories are too short to teach it.
         learning_rate: The default optimizer's step size.
         seed: Seeds all that is random.
+        **kwargs: Keras's own, such as `name`.
 
     Example:
         >>> model = CDL(train)
@@ -57,9 +57,14 @@ class CDL(Recommender):
         >>> model.recommend("new reader", history=[17, 42])
     """
 
-    uses: ClassVar = {"item": EVERY_KIND}
-    distributes = False
-    logged_terms = ("reconstruction", "contrast", "coupling")
+    uses = {"item": EVERY_KIND}  # noqa: RUF012
+    score_scale = "linear"
+    search_space: ClassVar = {
+        "dim": (64, 128, 256),
+        "user_penalty": Range(1.0, 64.0),
+        "item_penalty": Range(0.25, 16.0),
+        "unobserved": Range(0.005, 0.5),
+    }
 
     def __init__(
         self,
@@ -78,18 +83,20 @@ class CDL(Recommender):
         popularity: bool = True,
         learning_rate: float = 0.02,
         seed: int = 0,
+        **kwargs: Any,
     ) -> None:
         require(
             unobserved, "unobserved", unobserved is None or 0 < unobserved < 1, "between 0 and 1"
         )
         require(user_penalty, "user_penalty", user_penalty > 0, "above 0")
         require(item_penalty, "item_penalty", item_penalty > 0, "above 0")
-        schema = self.hold(data)
+        schema = self.store_data(data)
         if not schema.items.names:
             raise ValueError(
                 'CDL needs item features, such as item_features={"plot": tfrec.Text()}.'
             )
-        self.autoencoder = StackedDenoisingAutoencoder(
+        refuse_replicas(self)
+        autoencoder = StackedDenoisingAutoencoder(
             [*hidden, dim],
             noise=noise,
             tied=tied,
@@ -98,96 +105,42 @@ class CDL(Recommender):
             dropout=dropout,
             input_dim=schema.items.width,
             seed=seed,
+            name="autoencoder",
         )
-        self.vectors = Lookup(schema.items.rows, dim)
-        self.solution = Solution(schema.items.rows, dim)
-        x = symbolic_inputs({"item": "int32", "columns": "int32", "words": "sparse"})
-        outputs = self.autoencoder(x["words"], x["columns"]) | {"vector": self.vectors(x["item"])}
-        super().__init__(inputs=x, outputs=outputs, name="cdl")
+        weights = {"coupling": item_penalty, "reconstruction": reconstruction, "contrast": contrast}
+        factors = Factors(schema, dim, unobserved, user_penalty, item_penalty, popularity, seed)
+        self.network = network.Network(schema, autoencoder, factors, weights)
+        options = {"learning_rate": learning_rate, "seed": seed} | kwargs
+        super().__init__(factors.towers, self.network.read_texts, **options)
+        self.autoencoder, self.factors = autoencoder, factors
 
     @classmethod
     def suits(cls, data: Dataset) -> bool:
         return any(isinstance(x, Text | Vector) for x in data.item_features.values())
 
-    # Training
-
     def default_epochs(self, steps: int, updating: bool) -> int:
-        return 1 if updating else 10
+        return 1 if updating else EPOCHS
 
-    def batches(
-        self, data: EncodedData, chosen: np.ndarray, batch_size: int | None, training: bool
-    ) -> Batches:
-        return training_batches(data, batch_size) if training else validation_batches(data, chosen)
+    def batches(self, data: EncodedData, chosen: np.ndarray, batch_size: int | None) -> Batches:
+        return text_batches(data, batch_size)
 
-    def loss_terms(self, inputs: dict, targets: dict, outputs: Any) -> dict[str, tf.Tensor]:
-        """The network's terms, for each item. In validation, the error on held-out pairs alone."""
-        settings = self.arguments
-        if "held_out" in targets:
-            error = losses.held_out_error(
-                targets, self.vectors, self.solution, settings["user_penalty"]
-            )
-            return {"interactions": error}
-        coupling = losses.coupling(outputs["code"], outputs["vector"], targets["coupled"])
-        reconstruction = self._reconstruction_loss(inputs["words"], outputs["reconstruction"])
-        terms = {
-            "coupling": settings["item_penalty"] * coupling,
-            "reconstruction": settings["reconstruction"] * tf.reduce_mean(reconstruction),
-        }
-        if settings["contrast"]:
-            contrast = losses.contrast(outputs["code"], outputs["masked_code"])
-            terms["contrast"] = settings["contrast"] * contrast
-        return terms
+    def loss_terms(self, targets: dict, outputs: dict) -> dict[str, tf.Tensor]:
+        return self.network.loss_terms(targets, outputs)
 
-    def _reconstruction_loss(self, words: tf.SparseTensor, logits: tf.Tensor) -> tf.Tensor:
-        """Each item's, over the words of the batch, which stand in for the vocabulary."""
-        target = tf.scatter_nd(words.indices, words.values, words.dense_shape)
-        if "Vector" in self.schema.items.kinds:  # real values, not counts
-            return tf.reduce_sum(tf.square(logits - target), 1)
-        if self.arguments["activation"] == "sigmoid":
-            return losses.word_by_word(target, logits)
-        return losses.competing_words(target, logits)
-
-    def fit_callbacks(
-        self, batches: Batches | None, updating: bool
-    ) -> list[keras.callbacks.Callback]:
-        return [Alternate(self.sweep)]
+    def solve(self) -> dict[str, float]:
+        """Solves for users and then for items. Returns those terms of the loss, for each item."""
+        return self.factors.sweep(self.data.likes, self.codes())
 
     def codes(self) -> np.ndarray:
         """The autoencoder's code for every item index."""
         words = as_inputs({"words": self.data.items.features})["words"]
         return self.autoencoder.encode(words).numpy()
 
-    def sweep(self) -> dict[str, float]:
-        """Solves for users and then for items. Returns those terms of the loss, for each item."""
-        return self.solution.sweep(
-            self.data.likes, self.codes(), self.vectors.table, self.arguments
-        )
-
     def after_extend(self, old: "CDL") -> None:
         """An item's vector is linear in its code, so new and changed texts need no solver."""
         change, before = self.codes(), old.codes()
         change[: len(before)] -= before
-        self.vectors.table.assign_add(tf.matmul(change, self.solution.shrinkage))
+        self.factors.vectors.table.assign_add(tf.matmul(change, self.factors.whitening.shrinkage))
 
-    # Serving
-
-    def item_tables(self) -> dict[str, np.ndarray]:
-        """The table "vector" is the whitened vector, and then the popularity term."""
-        vectors = self.vectors.table.numpy()
-        whitened = tf.matmul(vectors, self.solution.whitener).numpy()
-        return {
-            "vector": np.column_stack([whitened, self.solution.popularity.numpy()]),
-            "similar": vectors,
-        }
-
-    def encode_users(self, query: Query, items: Items) -> Encoded:
-        pairs = query.pairs()
-        history, _ = pooled.vectors_and_biases(items, pairs.item)
-        confidence = pairs.confidence * pairs.positive
-        weights = least_squares.item_weights(history, confidence, self.solution.unobserved)
-        return pooled.encoded_users(pool(weights, history), pairs, history, weights)
-
-    def split_score(self, encoded: Encoded, items: Items, item: tf.Tensor) -> dict[str, tf.Tensor]:
-        vector, popularity = pooled.vectors_and_biases(items, item)
-        shares = encoded["weights"] * dots(vector, encoded["history"])
-        return pooled.split(encoded, popularity, shares)
+    def split_score(self, encoded: Encoded, item: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        return self.factors.split_score(encoded, item)

@@ -5,25 +5,33 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from tfrec.data.arrays import batches_by_length, cut_runs, distinct, group_offsets, ranges
+from tfrec.data.arrays import (
+    batches_by_length,
+    cut_runs,
+    distinct,
+    group_offsets,
+    pad_rows,
+    places,
+    ranges,
+)
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
-from tfrec.data.fields import Fields
-from tfrec.data.histories import Stream, streams
+from tfrec.data.histories import streams
+from tfrec.models.dumn import entries
+from tfrec.models.dumn.feedback_layers import WIDTH_STEP
 from tfrec.models.dumn.network import Network
 from tfrec.training.batches import Batch, Batches
-from tfrec.training.inputs import bag_inputs
+from tfrec.training.inputs import EntityInputs
 
 BATCH_ROWS = 512
 RUN_LENGTH = 40  # impressions that share a copy of the histories
-WIDTH_STEP = 8  # histories are padded to a multiple, since oneDNN compiles for each new shape
 MOST_GATHERED = 20_000  # vectors in a part that is predicted
 MOST_STEPS = 4_000  # in an epoch; a larger log gets larger batches
 # In training this share is shown as unknown, which is how the model learns to serve newcomers.
 HIDDEN_USERS, HIDDEN_CONTEXT = 0.8, 0.02
-PRIOR_WEIGHT = 0.5  # of the KL term
+KL_WEIGHT = 0.5
+SIZE_JITTER = 1.5  # runs whose log sizes are this near may share a batch
 
 
 class Impressions:
@@ -46,9 +54,14 @@ class Impressions:
         training: bool,
     ) -> None:
         self.data, self.training = data, training
-        self.kinds, self.kept = network.kinds, network.kept
-        self.n_users = network.ids["user"].input_dim
-        longest = RUN_LENGTH if network.banded else 1
+        self.kinds, self.kept = network.kinds, network.settings.kept
+        self.n_users = network.schema.users.rows
+        wanted = [*network.towers.item.input, *network.towers.profile.input]  # type: ignore[union-attr]
+        self.sides = {
+            "item": EntityInputs("item", data.items, wanted),
+            "user": EntityInputs("user", data.users, wanted),
+        }
+        longest = RUN_LENGTH if network.settings.band else 1
         self.order = rows.order
         self.rows, self.records = rows.take(self.order), records[self.order]
         self.weights = data.confidence(self.rows)
@@ -57,7 +70,7 @@ class Impressions:
         self.counts = {
             kind: stream.count_before(users, times) for kind, stream in self.streams.items()
         }
-        self.situations = data.context.situations(data.events.context)
+        self.situations = data.context.category_values(data.events.context)
 
         # A run's rows must be near one another in the history too, or its copy would be long.
         era = sum(self.counts.values()) // (2 * longest)
@@ -65,17 +78,17 @@ class Impressions:
         _, self.starts, self.lengths = cut_runs(group_offsets(group, 0), longest)
 
     @cached_property
-    def _totals(self) -> dict[str, np.ndarray]:
-        """How many of the rows use each embedding."""
-        data, rows = self.data, self.rows
-        totals = {
-            "item": np.bincount(rows.item, minlength=len(data.items)),
-            "user": np.bincount(rows.user, minlength=len(data.users)),
-            "context_value": np.bincount(rows.context.indices, minlength=data.context.width),
+    def _uses(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """How many of the rows use each item and user, and each of their feature values."""
+        uses = {
+            side: np.bincount(getattr(self.rows, side), minlength=len(inputs.entities))
+            for side, inputs in self.sides.items()
         }
-        for side, entities in (("item", data.items), ("user", data.users)):
-            totals[f"{side}_value"] = (entities.features != 0).T @ totals[side]
-        return totals
+        return {side: (x, self.sides[side].value_uses(x)) for side, x in uses.items()}
+
+    @cached_property
+    def _context_uses(self) -> np.ndarray:
+        return np.bincount(self.rows.context.indices, minlength=self.data.context.width)
 
     @cached_property
     def _sizes(self) -> np.ndarray:
@@ -98,7 +111,9 @@ class Impressions:
         n_batches = int(np.clip(round(len(self.rows) / size), 1, len(self.starts)))
 
         def plan(rng: np.random.Generator) -> list[np.ndarray]:
-            order = np.argsort(np.log(self._sizes + 8) + rng.uniform(0, 1.5, len(self.starts)))
+            order = np.argsort(
+                np.log(self._sizes + WIDTH_STEP) + rng.uniform(0, SIZE_JITTER, len(self.starts))
+            )
             parts = np.split(order, _even_cuts(self.lengths[order], n_batches))
             return [parts[i] for i in rng.permutation(n_batches)]
 
@@ -110,101 +125,84 @@ class Impressions:
 
     def __call__(self, runs: np.ndarray, rng: np.random.Generator) -> Batch:
         starts, lengths = self.starts[runs], self.lengths[runs]
-        rows = ranges(starts, lengths)
+        rows, users = ranges(starts, lengths), self.rows.user[starts]
+        # A short run repeats its last impression, and only the `cells` of the grid are real.
         grid = starts[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
-        users, events = self.rows.user[starts], self.data.events
+        real = np.arange(grid.shape[1]) < lengths[:, None]
         x: dict[str, Any] = {
-            "cell": np.flatnonzero(np.arange(grid.shape[1]) < lengths[:, None]),
+            "cells": np.flatnonzero(real),
             "target": self.rows.item[grid],
-            "now": self.counts["click"][grid] + self.counts["unclick"][grid],
-            "record": self.records[rows],
+            "record": self.records[grid],
         }
-        for kind in self.kinds:
-            stream, counts = self.streams[kind], self.counts[kind][grid]
-            entry, real = self._window(stream, users, counts)
-            event = _at(stream.event, entry)
-            x[f"{kind}_item"] = _at(events.item, event) * real
-            x[f"{kind}_situation"] = _at(self.situations, event)
-            x[f"{kind}_clock"] = _at(stream.clock, entry)
-            x[f"{kind}_count"], x[f"{kind}_skip"] = counts, counts[:, -1:] - counts
-        self._add_context(x, rows, grid, lengths, rng)
-        self._add_items(x)
-        self._add_users(x, users, lengths, rng)
+        kl_weight = KL_WEIGHT / len(rows)
+        x |= self._history(users, grid) | self._context(grid, real * kl_weight, rng)
+        x |= self._items(x, kl_weight) | self._users(users, lengths * kl_weight, rng)
         clicks = ~np.isnan(self.rows.columns["click"][rows])
-        return x, {"click": clicks, "weight": self.weights[rows], "count": np.float32(len(rows))}
+        return x, {"label": clicks, "weight": self.weights[rows], "count": np.float32(len(rows))}
 
-    def _window(
-        self, stream: Stream, users: np.ndarray, counts: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The entries that any row of each run needs, newest first, and which of them are real."""
-        newest = counts[:, -1:]
-        oldest = np.maximum(counts[:, :1] - self.kept, 0)
-        width = -(-(newest - oldest).max(initial=1) // WIDTH_STEP) * WIDTH_STEP
-        place = newest - 1 - np.arange(width)
-        real = place >= oldest
-        return np.where(real, stream.offsets[users][:, None] + place, 0), real
+    def _history(self, users: np.ndarray, grid: np.ndarray) -> dict[str, np.ndarray]:
+        """The entries that any impression of each run needs, newest first."""
+        counts = {kind: before[grid] for kind, before in self.counts.items()}
+        spans = {kind: (np.maximum(x[:, 0] - self.kept, 0), x[:, -1]) for kind, x in counts.items()}
+        run, events, columns = entries.merged(self.streams, users, spans)
+        columns |= {"history": self.data.events.item[events], "categories": self.situations[events]}
+        lengths = np.bincount(run, minlength=len(users))
+        width = -(-lengths.max(initial=1) // WIDTH_STEP) * WIDTH_STEP
+        history = {"newer": sum(x[:, -1:] - x for x in counts.values())}
+        for name, values in columns.items():
+            history[name] = np.zeros((len(users), width, *values.shape[1:]), values.dtype)
+            history[name][run, lengths[run] - 1 - places(lengths)] = values
+        return history
 
-    def _prior(self, x: dict, name: str, ids: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """Each use of an embedding pays its share of that embedding's KL."""
-        if not self.training:
-            return np.zeros(len(ids))
-        return PRIOR_WEIGHT * counts / np.maximum(self._totals[name][ids], 1) / len(x["cell"])
-
-    def _add_context(
-        self,
-        x: dict,
-        rows: np.ndarray,
-        grid: np.ndarray,
-        lengths: np.ndarray,
-        rng: np.random.Generator,
-    ) -> None:
-        if not len(self.data.context):
-            x["situation"] = np.zeros((*grid.shape, 1), np.int32)
-            return
-        context = self.rows.context[rows]
+    def _context(self, grid: np.ndarray, kl_weights: np.ndarray, rng: np.random.Generator) -> dict:
+        fields = self.data.context
+        if not len(fields):
+            return {"context_categories": np.zeros((*grid.shape, 1), np.int32)}
+        context = self.rows.context[grid.ravel()]
         if self.training:
-            shown = rng.random(len(rows)) > HIDDEN_CONTEXT
-            context.data *= np.repeat(shown, np.diff(context.indptr))
+            context.data *= np.repeat(
+                rng.random(grid.size) > HIDDEN_CONTEXT, np.diff(context.indptr)
+            )
             context.eliminate_zeros()
-        in_batch = grid - grid[:, :1] + (np.cumsum(lengths) - lengths)[:, None]
-        x["situation"] = self.data.context.situations(context)[in_batch]
-        self._add_bags(x, "context", self.data.context, context, np.ones(len(rows)))
-
-    def _add_bags(
-        self, x: dict, side: str, fields: Fields, features: sparse.csr_array, uses: np.ndarray
-    ) -> None:
-        x |= bag_inputs(side, fields, features)
-        values, bags = x[f"{side}_values"], x[f"{side}_bags"]
-        counts = np.bincount(bags.indices, np.repeat(uses, np.diff(bags.indptr)), len(values))
-        x[f"{side}_value_prior"] = self._prior(x, f"{side}_value", values, counts)
-
-    def _add_items(self, x: dict) -> None:
-        """Lists each item once, and replaces the batch's items by their places in that list."""
-        names = ["target", *(f"{kind}_item" for kind in self.kinds)]
-        listed = np.concatenate([[0], *(x[name].ravel() for name in names)])
-        items, places = distinct(listed, len(self.data.items))
-        ends = np.cumsum([x[name].size for name in names])
-        for name, part in zip(names, np.split(places[1:], ends[:-1]), strict=True):
-            x[name] = part.reshape(x[name].shape)
-        uses = np.bincount(x["target"].ravel()[x["cell"]], minlength=len(items))
-        x |= {
-            "item": items,
-            "item_prior": self._prior(x, "item", items, uses),
-            "sketch": self.data.items.sketches[items],
+        values, weights = (
+            pad_rows(x, context.indptr[:-1], np.diff(context.indptr)).reshape(*grid.shape, -1)
+            for x in (context.indices, context.data)
+        )
+        inputs = {
+            "context_categories": fields.category_values(context).reshape(*grid.shape, -1),
+            "context_values": values,
+            "context_weights": weights,
         }
-        if len(fields := self.data.items.fields):
-            self._add_bags(x, "item", fields, self.data.items.features[items], uses)
+        if self.training:
+            inputs["context_fields"] = fields.field_of_column[values]
+            inputs["context_kl"] = (
+                kl_weights[:, :, None] * (values > 0) / self._context_uses[values].clip(1)
+            )
+        return inputs
 
-    def _add_users(
-        self, x: dict, users: np.ndarray, lengths: np.ndarray, rng: np.random.Generator
-    ) -> None:
+    def _items(self, x: dict[str, Any], kl_weight: float) -> dict[str, Any]:
+        """Each item once, and the batch's items as their places in that list."""
+        target, history = x["target"], x["history"]
+        items, place = distinct(np.r_[0, target.ravel(), history.ravel()], len(self.data.items))
+        target, history = place[1 : 1 + target.size], place[1 + target.size :]
+        uses = np.bincount(target[x["cells"]], minlength=len(items))
+        places = {
+            "target": target.reshape(x["target"].shape),
+            "history": history.reshape(x["history"].shape),
+        }
+        return places | self._entities("item", items, uses * kl_weight)
+
+    def _users(self, users: np.ndarray, kl_weights: np.ndarray, rng: np.random.Generator) -> dict:
+        inputs = self._entities("user", users, kl_weights)
         shown = (users < self.n_users) & (rng.random(len(users)) > HIDDEN_USERS * self.training)
-        x |= {
-            "user": users * shown,
-            "user_prior": self._prior(x, "user", users, lengths * shown / (1 - HIDDEN_USERS)),
-        }
-        if len(fields := self.data.users.fields):
-            self._add_bags(x, "user", fields, self.data.users.features[users], lengths)
+        if self.training:
+            inputs["user_kl"] *= shown / (1 - HIDDEN_USERS)
+        return inputs | {"user": users * shown}
+
+    def _entities(self, side: str, indices: np.ndarray, kl_weights: np.ndarray) -> dict[str, Any]:
+        if not self.training:
+            return self.sides[side].rows(indices)
+        return self.sides[side].with_kl(indices, kl_weights, *self._uses[side])
 
 
 def _even_cuts(lengths: np.ndarray, n_parts: int) -> np.ndarray:
@@ -213,10 +211,3 @@ def _even_cuts(lengths: np.ndarray, n_parts: int) -> np.ndarray:
     cuts = np.searchsorted(filled, steps * filled[-1] / n_parts)
     spare = np.maximum.accumulate(np.maximum(cuts - steps, 0))
     return np.minimum(spare, len(lengths) - n_parts) + steps
-
-
-def _at(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """The values at these positions, or zeros where there are none, as for a log of new users."""
-    if len(values):
-        return values[positions]
-    return np.zeros((*positions.shape, *values.shape[1:]), values.dtype)

@@ -9,41 +9,39 @@ import pandas as pd
 import tensorflow as tf
 
 from tfrec.models.dumn.network import Network
-from tfrec.models.dumn.serving import head_inputs
-from tfrec.models.dumn.summary import Tensors
+from tfrec.models.towers import Tensors
 from tfrec.ranking.arguments import RequestBatches
+from tfrec.ranking.interface import head_inputs
 from tfrec.ranking.pipeline import Pipeline
 
 
-def shapley_values(network: Network, pooled: Tensors, counts: Tensors, rows: Tensors) -> tf.Tensor:
+def shapley_values(network: Network, rows: Tensors) -> tf.Tensor:
     """The logit with every history empty, and each kind's exact Shapley share of the rest."""
     n = len(network.kinds)
     present = np.array(list(product([0, 1], repeat=n)), np.float32)
     others = present.sum(1, keepdims=True) - present
     shares = (2 * present - 1) / (n * np.vectorize(comb)(n - 1, others.astype(int)))
 
-    def in_every_coalition(values: tf.Tensor, kind: str | None = None) -> tf.Tensor:
-        switch = present[:, [network.kinds.index(kind)]] if kind else np.ones((2**n, 1), np.float32)
+    def in_every_coalition(name: str, values: tf.Tensor) -> tf.Tensor:
+        kind, switch = name.removesuffix("_counts"), np.ones((2**n, 1), np.float32)
+        if kind in network.kinds:
+            switch = present[:, [network.kinds.index(kind)]]
         return tf.reshape(tf.expand_dims(values, 1) * switch, [-1, values.shape[1]])
 
-    pooled, counts = (
-        {kind: in_every_coalition(x, kind) for kind, x in part.items()} for part in (pooled, counts)
-    )
-    rows = {name: in_every_coalition(x) for name, x in rows.items()}
-    logits = tf.reshape(network.head(pooled, counts, rows), [-1, 2**n])
+    rows = rows | {name: in_every_coalition(name, x) for name, x in rows.items() if x.ndim == 2}
+    logits = tf.reshape(network.classifier(rows)["logit"], [-1, 2**n])
     return tf.concat([logits[:, :1], tf.matmul(logits, shares.astype(np.float32))], 1)
 
 
 def memory_use(network: Network, pipeline: Pipeline, users: Any) -> pd.DataFrame:
-    scorer = pipeline.scorer
     asked, rng = RequestBatches(pipeline, users), np.random.default_rng(0)
     totals: dict[str, Any] = dict.fromkeys(network.memories, 0.0)
     for batch, request in asked.answers(asked.request):
-        targets = rng.integers(1, len(scorer.data.items), (len(batch), 1), np.int32)
-        encoded = pipeline.ranker.encode(request)
-        pooled, _, rows = head_inputs(network, encoded, scorer.items, tf.constant(targets))
-        for kind, interest in network.interests(pooled).items():
+        targets = rng.integers(1, len(pipeline.data.items), (len(batch), 1), np.int32)
+        items = pipeline.scorer.item_rows(tf.constant(targets))
+        rows = network.summary(head_inputs(pipeline.ranker.encode(request), items))
+        for kind, interest in network.interests(rows).items():
             reads = network.memories[kind].address(network.controller(interest, rows)).numpy()
-            totals[kind] += reads[encoded[kind][1].numpy()[:, 0] > 0].sum(0)
+            totals[kind] += reads[rows[f"{kind}_counts"].numpy()[:, 0] > 0].sum(0)
     use = pd.DataFrame(totals).rename_axis("slot")
     return use / use.sum().clip(lower=1e-9)

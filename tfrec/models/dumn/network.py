@@ -1,6 +1,14 @@
-"""DUMN's layers. The same methods build the training graph and serve."""
+"""DUMN's equations. For each kind of feedback s, with the profile g and the target t:
+
+O_s = self-attention over history s                  in the user tower
+f_s = attention of [t, g] over O_s                   in the head's summary
+h_s = f_s less its part along the opposite f         in the head's classifier, as are
+z_s = fusion(h_s, memory_s([h_s, g]))        y = sigmoid(FFN([g, t, z_s ..., counts]))
+"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import keras
@@ -8,102 +16,233 @@ from keras import ops
 
 from tfrec.data.schema import Schema
 from tfrec.layers import (
-    BagSum,
+    FeatureEmbedding,
+    Lookup,
     OrthogonalMapping,
     PreferenceGate,
     UserMemoryNetwork,
     VariationalEmbedding,
 )
-from tfrec.models.dumn.summary import Summary, Tensors
-from tfrec.training.inputs import embed_bags
+from tfrec.models.dumn.feedback_layers import Feedback, LatestEntries, TripletExamples
+from tfrec.models.dumn.grid_layers import ContextEmbedding, GridToRows, OnGrid, RowsToGrid
+from tfrec.models.dumn.records import N_RECORD
+from tfrec.models.towers import Inputs, Spec, Tensors, Tower, Towers
+from tfrec.ranking.interface import head_inputs
 
 OPPOSITE = {"click": "unclick", "unclick": "click", "like": "dislike", "dislike": "like"}
 CLEANED_BY = {"click": "dislike", "unclick": "like"}
 WRITE_RATE = 0.05
+ID_LOG_PRIOR, FEATURE_LOG_PRIOR = -2.5, -2.0
+MAPPING_EPSILON = 1e-2
+COUNT_SCALE = 0.5  # brings log counts to the size of the embeddings beside them
+RECORD_SHARE = 0.5  # of an item's log odds of a click, which the logit starts from
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `DUMN` that shape its network."""
+
+    dim: int
+    history: int
+    kinds: list[str]
+    orthogonal: bool
+    memory: bool
+    slots: int
+    triplet: float
+    fusion: keras.layers.Layer | None
+    heads: int
+    band: int | None
+    units: list[int]
+    seed: int
+
+    @property
+    def kept(self) -> int:
+        """The entries of each kind that one impression needs, its oldest one's band included."""
+        return self.history + (self.band or 1) - 1
 
 
 class Network:
-    def __init__(
-        self, schema: Schema, kinds: list[str], settings: dict[str, Any], seeds: Iterator[int]
-    ) -> None:
-        dim, self.kinds = settings["dim"], kinds
-        # The entries of each kind that one impression needs, its oldest one's band included.
-        self.kept = settings["history"] + (settings["band"] or 1) - 1
-        self.banded = settings["band"] is not None
-        situations = schema.context.named("Category")
-        self.n_situations = max(1, len(situations))
-
-        def dense(units: int, activation: str | None = None) -> keras.layers.Dense:
-            return keras.layers.Dense(
-                units, activation, kernel_initializer=keras.initializers.GlorotUniform(next(seeds))
-            )
-
+    def __init__(self, schema: Schema, settings: Settings) -> None:
+        self.schema, self.settings, self.kinds = schema, settings, settings.kinds
+        dim, seeds = settings.dim, count(1000 * settings.seed, 10)
         tables = {"item": schema.items, "user": schema.users, "context": schema.context}
         self.ids = {
-            side: VariationalEmbedding(tables[side].rows, dim, 1, -2.5, next(seeds))
+            side: VariationalEmbedding(
+                tables[side].rows, dim, 1, ID_LOG_PRIOR, next(seeds), name=f"{side}_id"
+            )
             for side in ("item", "user")
         }
-        self.values = {
-            side: VariationalEmbedding(table.width, dim, len(table.names), -2.0, next(seeds))
+        self.features = {
+            side: (ContextEmbedding if side == "context" else FeatureEmbedding)(
+                table.width,
+                dim,
+                len(table.names),
+                FEATURE_LOG_PRIOR,
+                next(seeds),
+                name=f"{side}_feature_values",
+            )
             for side, table in tables.items()
             if table.names
         }
-        self.bag_sum = BagSum()
-        self.mapping = OrthogonalMapping(1e-2) if settings["orthogonal"] else None
-        self.summaries = {kind: Summary(settings, bool(situations), next(seeds)) for kind in kinds}
-        self.memories: dict[str, Any] = {}
-        self.fusions: dict[str, Any] = {}
-        for kind in kinds if settings["memory"] else []:
-            self.memories[kind] = UserMemoryNetwork(
-                settings["slots"],
-                dim,
-                WRITE_RATE,
-                triplet_weight=settings["triplet"],
-                seed=next(seeds),
+        self.records = Lookup(schema.items.rows, N_RECORD, name="records")
+        attention = (
+            settings.history,
+            settings.heads,
+            settings.band,
+            bool(schema.context.named("Category")),
+        )
+        self.feedback = {
+            kind: Feedback(*attention, next(seeds), name=f"{kind}s") for kind in self.kinds
+        }
+        self.mapping = OrthogonalMapping(MAPPING_EPSILON, name="orthogonal_mapping")
+        remembered = self.kinds if settings.memory else []
+        self.memories = {kind: self._memory(kind, seeds) for kind in remembered}
+        fusion = settings.fusion or PreferenceGate()
+        self.fusions = {
+            kind: type(fusion).from_config(fusion.get_config() | {"name": f"{kind}_fusion"})
+            for kind in remembered
+        }
+        self.hidden = [
+            keras.layers.Dense(
+                units,
+                "relu",
+                True,
+                keras.initializers.GlorotUniform(next(seeds)),
+                name=f"hidden{depth}",
             )
-            fusion = settings["fusion"] or PreferenceGate()
-            self.fusions[kind] = type(fusion).from_config(fusion.get_config() | {"name": None})
-        self.hidden = [dense(units, "relu") for units in settings["units"]]
-        self.logit = keras.layers.Dense(1, kernel_initializer="zeros")
+            for depth, units in enumerate(settings.units)
+        ]
 
-    def embed(self, x: Tensors, side: str) -> Any:
-        """The sum of the id's embedding and the features', for items, users or contexts."""
-        parts = [self.ids[side](x[side], x.get(f"{side}_prior"))] if side in self.ids else []
-        if side in self.values:
-            parts.append(embed_bags(self.values[side], self.bag_sum, x, side))
-        return sum(parts[1:], parts[0]) if parts else None
+    def _memory(self, kind: str, seeds: Iterator[int]) -> UserMemoryNetwork:
+        sizes = (self.settings.slots, self.settings.dim, WRITE_RATE)
+        options = {"triplet_weight": self.settings.triplet, "seed": next(seeds)}
+        return UserMemoryNetwork(*sizes, **options, name=f"{kind}_memory")
 
-    def interests(self, pooled: Tensors) -> Tensors:
-        """Implicit feedback without what lies along the opposite explicit feedback."""
-        interests = dict(pooled)
+    def build_towers(self) -> Towers:
+        self.towers = Towers.of(self.schema, self.item, self.user, self.head, self.profile)
+        return self.towers
+
+    def _embedding(self, x: Inputs, side: str) -> Any:
+        vectors = self.ids[side](x[side], x[f"{side}_kl"])
+        if side not in self.features:
+            return vectors
+        features = (x[f"{side}_{name}"] for name in ("features", "fields", "feature_kl"))
+        return vectors + self.features[side](*features)
+
+    def item(self, x: Inputs) -> Tensors:
+        sketch = keras.layers.Identity(name="sketch")(x["item_sketch"])
+        return {
+            "vector": self._embedding(x, "item"),
+            "sketch": sketch,
+            "record": self.records(x["item"]),
+        }
+
+    def profile(self, x: Inputs) -> Tensors:
+        return {"profile": self._embedding(x, "user")}
+
+    def user(self, x: Inputs) -> Tensors:
+        """All that doesn't depend on the target, once for all candidates."""
+        names = ("history", "click", "older", "categories", "history_vector", "history_sketch")
+        history = {
+            name: x[name] for name in (*names, *sorted({"like", "dislike"} & set(self.kinds)))
+        }
+        newer = x.add("newer", Spec((None,), "int32", optional=True))
+        users = {
+            "profile": ops.expand_dims(x["profile"], 1),
+            "situation": keras.layers.Identity(name="situation")(x["context_categories"]),
+        }
+        for kind in self.kinds:
+            latest = LatestEntries(kind, self.settings.kept, name=f"latest_{kind}s")
+            vectors, facts, users[f"{kind}_view"] = latest(history, newer)
+            users[kind], users[f"{kind}_facts"] = self.feedback[kind](vectors, facts)
+        if "context" in self.features:
+            fields = x.add("context_fields", Spec((None, None), "int32", optional=True))
+            kl = x.add("context_kl", Spec((None, None), optional=True))
+            users["context"] = self.features["context"](
+                x["context_values"], x["context_weights"], fields, kl
+            )
+        return users
+
+    def head(self, x: Inputs) -> Tensors:
+        self.summary = Tower.of("summary", self.summarise, x.specs)
+        rows = self.summary.joined_to(x)
+        self.classifier = Tower.of("classifier", self.classify, self.summary.output_specs())
+        logits = RowsToGrid(name="logits")(
+            self.classifier(rows)["logit"], x["item_vector"], x["cells"]
+        )
+        return {
+            "logit": logits,
+            "score": keras.layers.Activation("sigmoid", name="probability")(logits),
+        }
+
+    def summarise(self, x: Inputs) -> Tensors:
+        """A row for each user and target, with each kind's summary f and its counts."""
+        parts = {
+            "target": x["item_vector"],
+            "record": x["item_record"],
+            "profile": x["user_profile"],
+        }
+        parts |= {"context": x["user_context"]} if "context" in self.features else {}
+        grid = dict(OnGrid(name="on_grid")(parts))
+        targets = {
+            "query": ops.concatenate([grid["target"], grid["profile"]], 2),
+            "sketch": x["item_sketch"],
+            "situation": x["user_situation"],
+        }
+        cells, examples = x.add("cells", Spec(dtype="int32", optional=True)), {}
+        for kind in self.kinds:
+            vectors, facts, view = (x[f"user_{kind}{part}"] for part in ("", "_facts", "_view"))
+            grid[kind], grid[f"{kind}_counts"] = self.feedback[kind](vectors, facts, view, targets)
+            if self.memories:
+                latest = TripletExamples(self.settings.dim, name=f"{kind}_examples")
+                examples[latest.name] = latest(facts, view, cells)
+        return GridToRows(name="rows")(grid, cells) | examples
+
+    def interests(self, rows: Tensors) -> Tensors:
+        """h: implicit feedback without what lies along the opposite explicit feedback."""
+        interests = {kind: rows[kind] for kind in self.kinds}
         for kind, opposite in CLEANED_BY.items():
-            if self.mapping and kind in pooled and opposite in pooled:
-                interests[kind] = self.mapping(pooled[kind], pooled[opposite])
+            if self.settings.orthogonal and {kind, opposite} <= set(self.kinds):
+                interests[kind] = self.mapping(rows[kind], rows[opposite])
         return interests
 
     def controller(self, interest: Any, rows: Tensors) -> Any:
         return ops.concatenate([interest, rows["profile"]], 1)
 
-    def head(
-        self, pooled: Tensors, counts: Tensors, rows: Tensors, examples: Tensors | None = None
-    ) -> Any:
-        """The logit of each row. Every tensor is [rows, width]."""
-        numbers = ops.concatenate([*counts.values(), rows["record"]], 1)
-        features = [
-            numbers / 2,
-            rows["profile"],
-            rows["target"],
-            *([rows["context"]] if "context" in self.values else []),
-        ]
-        for kind, interest in self.interests(pooled).items():
+    def counts(self, rows: Tensors) -> list[Any]:
+        return [rows[f"{kind}_counts"] for kind in self.kinds]
+
+    def classify(self, rows: Inputs) -> Tensors:
+        numbers = ops.concatenate([*self.counts(rows), rows["record"]], 1)
+        features = [numbers * COUNT_SCALE, rows["profile"], rows["target"]]
+        features += [rows["context"]] if "context" in self.features else []
+        for kind, interest in self.interests(rows).items():
             features.append(interest * rows["target"])
             if kind in self.memories:
-                triplet = (examples[kind], examples.get(OPPOSITE[kind])) if examples else ()
-                interest = self.fusions[kind](
-                    interest, self.memories[kind](self.controller(interest, rows), *triplet)
+                examples = (
+                    rows[f"{x}_examples"] for x in (kind, OPPOSITE[kind]) if x in self.kinds
                 )
+                read = self.memories[kind](self.controller(interest, rows), *examples)
+                interest = self.fusions[kind](interest, read)
             features.append(interest)
         hidden = ops.concatenate(features, 1)
         for layer in self.hidden:
             hidden = layer(hidden)
-        return self.logit(ops.concatenate([hidden, numbers], 1))[:, 0] + rows["record"][:, 0] / 2
+        logit = keras.layers.Dense(1, kernel_initializer="zeros", name="logit")
+        return {
+            "logit": logit(ops.concatenate([hidden, numbers], 1))
+            + RECORD_SHARE * rows["record"][:, :1]
+        }
+
+    def score_runs(self, x: Inputs) -> Tensors:
+        """The training graph: runs of one user's impressions. Items are places in "item"."""
+        item, profile, user, head = self.towers
+        assert profile is not None
+        tables, read = item.joined_to(x), ("vector", "sketch")
+        places = {name: x.add(name, Spec((None,), "int32")) for name in ("history", "target")}
+        history = {f"history_{name}": ops.take(tables[name], places["history"], 0) for name in read}
+        targets = {name: ops.take(tables[name], places["target"], 0) for name in read}
+        # A row may know only what was known of its item at the time.
+        targets["record"] = x.add("record", Spec((None, N_RECORD)))
+        users = user.joined_to(x, profile.joined_to(x) | history)
+        return head.joined_to(x, head_inputs(users, targets))

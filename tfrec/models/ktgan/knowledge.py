@@ -17,6 +17,7 @@ from tfrec.training.skip_gram import skip_gram
 # Which halves of the starting vector each choice keeps: knowledge, tags.
 STARTS = {"knowledge+tags": (1, 1), "knowledge": (1, 0), "tags": (0, 1), "random": (0, 0)}
 ENTITY_SHARE = 0.5  # alpha: the item's own vector, against the mean of its attributes'
+USUAL_RICHNESS, RICHNESS_SPREAD = 2, 3  # centre and scale the log counts of edges and tags
 WALK_ROUNDS = 8
 SENTENCE_TAGS = 10
 SENTENCES = 80_000  # a small catalogue is gone over more often, until there are about this many
@@ -39,34 +40,35 @@ def tag_bags(entities: Entities, column: str | None) -> tuple[sparse.csr_array, 
 
 
 class Knowledge(keras.layers.Layer):
-    """The skip-gram vectors of nodes and tags. Gradients don't change them."""
+    """The skip-gram vectors of nodes and of items' tags. Gradients don't change them."""
 
     def __init__(self, schema: Schema, dim: int, tags: str | None, start: str) -> None:
-        super().__init__()
+        super().__init__(name="knowledge")
         self.dim, self.tags, self.start = dim, tags, start
         rows = {
             "item_nodes": schema.items.rows,
             "value_nodes": schema.items.width,
             "entity_nodes": schema.graph_entities + 1,
             "item_tags": schema.items.width,
-            "user_tags": schema.users.width,
         }
-        self.item_nodes, self.value_nodes, self.entity_nodes, self.item_tags, self.user_tags = (
+        self.item_nodes, self.value_nodes, self.entity_nodes, self.item_tags = (
             self.add_weight(name=name, shape=(n, dim), initializer="zeros", trainable=False)
             for name, n in rows.items()
         )
         self.built = True
 
-    def learn(self, data: EncodedData, graph: TypedGraph, paths: list[MetaPath], seed: int) -> None:
+    def learn(
+        self, data: EncodedData, graph: TypedGraph, paths: list[MetaPath], seed: int
+    ) -> np.ndarray:
+        """Learns the vectors, and returns those of the users' tags."""
         with ThreadPoolExecutor(2) as pool:
             nodes = pool.submit(self._node_vectors, graph, paths, seed)
             tags = pool.submit(self._tag_vectors, data, seed)
-        parts = [
-            *np.split(nodes.result(), [graph.n_items, graph.n_items + graph.n_values]),
-            *tags.result(),
-        ]
-        for weight, values in zip(self.weights, parts, strict=True):
+        item_tags, user_tags = tags.result()
+        parts = np.split(nodes.result(), [graph.n_items, graph.n_items + graph.n_values])
+        for weight, values in zip(self.weights, [*parts, item_tags], strict=True):
             weight.assign(values)
+        return user_tags
 
     def _node_vectors(self, graph: TypedGraph, paths: list[MetaPath], seed: int) -> np.ndarray:
         walks = graph.walks(
@@ -110,27 +112,21 @@ class Knowledge(keras.layers.Layer):
             total += normalize(graph.item_edges(name), "l1") @ nodes
         return normalize(total)
 
-    def tag_vectors(
-        self, entities: Entities, features: sparse.csr_array, table: keras.Variable
-    ) -> np.ndarray:
-        marked = entities.fields.columns_of([self.tags] if self.tags else [])
-        return normalize(scale_columns(features, marked) @ table.numpy())
-
     def item_vectors(self, data: EncodedData, graph: TypedGraph) -> tuple[np.ndarray, np.ndarray]:
         """(know, tag) for each item."""
         know = ENTITY_SHARE * self.item_nodes.numpy() + (1 - ENTITY_SHARE) * self.context(graph)
-        return normalize(know), self.tag_vectors(data.items, data.items.features, self.item_tags)
+        return normalize(know), tag_vectors(data.items, self.tags, self.item_tags)
 
     def item_starts(self, data: EncodedData, graph: TypedGraph) -> np.ndarray:
         """Each item's starting vector, and then its `richness`."""
         kept = STARTS[self.start]
         halves = [x * keep for x, keep in zip(self.item_vectors(data, graph), kept, strict=True)]
-        return np.hstack([*halves, (richness(data, graph, self.tags) - 2) * kept / 3], dtype="f")
+        documented = (richness(data, graph, self.tags) - USUAL_RICHNESS) / RICHNESS_SPREAD
+        return np.hstack([*halves, documented * kept], dtype="f")
 
-    def user_starts(self, users: Entities, features: sparse.csr_array) -> np.ndarray:
-        """A user has no node in the graph, so only the tag half is filled."""
-        tags = self.tag_vectors(users, features, self.user_tags) * STARTS[self.start][1]
-        return np.pad(tags, [(0, 0), (self.dim, 0)])
+
+def tag_vectors(entities: Entities, column: str | None, table: keras.Variable) -> np.ndarray:
+    return normalize(tag_bags(entities, column)[0] @ table.numpy())
 
 
 def richness(data: EncodedData, graph: TypedGraph, tags: str | None) -> np.ndarray:

@@ -1,6 +1,7 @@
 """KTGAN: its arguments and its two phases."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, ClassVar
 
 import keras
@@ -13,20 +14,23 @@ from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.features import Category
 from tfrec.data.walks import MetaPath, TypedGraph
-from tfrec.layers import Lookup
-from tfrec.models.definition import Source, require
+from tfrec.models.arguments import Range, Source, require
+from tfrec.models.base import Recommender
+from tfrec.models.choices import sampled_log_softmax
+from tfrec.models.ktgan import explanations
 from tfrec.models.ktgan.batches import KTGANBatches
-from tfrec.models.ktgan.knowledge import STARTS, Knowledge
-from tfrec.models.ktgan.players import N_RICHNESS, Player, game_losses
+from tfrec.models.ktgan.knowledge import STARTS, Knowledge, tag_vectors
+from tfrec.models.ktgan.network import Cosine, Player, Starts, block_scorer, game_losses
 from tfrec.models.ktgan.selection import KeepBestGenerator, held_out_gain
-from tfrec.models.ktgan.serving import Serving
-from tfrec.training.batches import Batches
-from tfrec.training.blocks import block_epochs, log_chances
-from tfrec.training.inputs import as_inputs, symbolic_inputs
+from tfrec.models.towers import Inputs, Tensors
+from tfrec.ranking.interface import Encoded
+from tfrec.runtime import refuse_replicas
+from tfrec.training.batches import Batch, Batches
+from tfrec.training.inputs import as_inputs
 
 
 @keras.saving.register_keras_serializable(package="tfrec")
-class KTGAN(Serving):
+class KTGAN(Recommender):
     """Knowledge and tags with a GAN (Yang et al., ICDM 2018).
 
     Phase 1 turns the graph and the tags into starting vectors. In phase 2 a generator, which
@@ -45,6 +49,7 @@ class KTGAN(Serving):
         likelihood: The weight of the liked items' log-likelihood in it. The paper has none.
         learning_rate: The default optimizer's step size.
         seed: Seeds all that is random.
+        **kwargs: Keras's own, such as `name`.
 
     Attributes:
         generator: The functional model that scores users against items.
@@ -56,8 +61,11 @@ class KTGAN(Serving):
         >>> model.explain(user=1, item=318)
     """
 
-    uses: ClassVar = {"item": ("Category",), "user": ("Category",), "graph": ()}
-    distributes = False
+    search_space: ClassVar = {
+        "dim": (16, 32, 64),
+        "adversary": Range(0.1, 3.0),
+        "learning_rate": Range(0.005, 0.05),
+    }
 
     def __init__(
         self,
@@ -71,70 +79,70 @@ class KTGAN(Serving):
         likelihood: float = 1.0,
         learning_rate: float = 0.02,
         seed: int = 0,
+        **kwargs: Any,
     ) -> None:
         require(dim, "dim", dim >= 1, "at least 1")
         require(start, "start", tuple(STARTS))
         require(training, "training", ("adversarial", "likelihood", "cosine"))
-        schema = self.hold(data)
+        self.uses = {"item": ("Category",), "user": (tags,) if tags else (), "graph": ()}
+        refuse_replicas(self)
+        schema = self.store_data(data)
         categories = schema.items.named("Category") + schema.users.named("Category")
         is_category = tags is None or tags in categories
         require(tags, "tags", is_category, f"a Category feature, of {categories}")
+        self.given_paths = (meta_paths,) if isinstance(meta_paths, str) else meta_paths
+        knowledge = Knowledge(schema, dim, tags, start)
+        self.starts = Starts(schema, dim, tags if STARTS[start][1] else None)
+        self.player = Cosine(self.starts)
+        if training != "cosine":
+            self.player = Player("generator", self.starts, 2 * seed)
+        towers = self.player.towers()
+        players = {"generator": block_scorer("generator", towers)}
+        if training == "adversarial":
+            opponent = Player("discriminator", self.starts, 2 * seed + 1)
+            players["discriminator"] = block_scorer("discriminator", opponent.towers())
+
+        def both(x: Inputs) -> Tensors:
+            return {name: player.joined_to(x)["score"] for name, player in players.items()}
+
+        super().__init__(towers, both, learning_rate=learning_rate, seed=seed, **kwargs)
+        self.knowledge = knowledge
+        self.generator, self.discriminator = players["generator"], players.get("discriminator")
+        self.likelihood, self.adversary = likelihood, adversary
+        self.score_scale = "linear" if training == "cosine" else "log"
         if hasattr(self, "data") and meta_paths is not None:
             self._meta_paths(self._graph())
-        self.knowledge = Knowledge(schema, dim, tags, start)
-        self.starts = Lookup(schema.items.rows, 2 * dim + N_RICHNESS)
-        self.holding = Lookup(1, 1)
-        self.player = Player("generator", schema.items.rows, dim, 2 * seed)
-        self.generator, self.discriminator = self.player.model, None
-        self.logged_terms = ("likelihood", "penalty")
-        if training == "adversarial":
-            self.discriminator = Player("discriminator", schema.items.rows, dim, 2 * seed + 1).model
-            self.logged_terms = ("likelihood", "generator", "discriminator", "penalty")
-
-        shapes = {"item": "int32", "item_prior": (), "shown": (None,), "user_start": (2 * dim,)}
-        x = symbolic_inputs(shapes | {"held": (None,)})
-        usable = 1 - x["held"] * self.holding(0 * x["item"])[:, 0]
-        given = {name: x[name] for name in shapes}
-        given |= {"shown": x["shown"] * usable, "start": self.starts(x["item"])}
-        outputs = {p.name: p(given) for p in (self.generator, self.discriminator) if p}
-        super().__init__(inputs=x, outputs=outputs | {"usable": usable}, name="ktgan")
-
-    def can_use(self, where: str, name: str, kind: str) -> bool:
-        return super().can_use(where, name, kind) and (
-            where == "item" or name == self.arguments["tags"]
-        )
 
     @classmethod
     def suits(cls, data: Dataset) -> bool:
-        return data.graph is not None or any(
-            isinstance(x, Category) for x in data.item_features.values()
-        )
+        has_category = any(isinstance(x, Category) for x in data.item_features.values())
+        return data.graph is not None or has_category
 
     # Phase 1
 
     def _graph(self) -> TypedGraph:
-        return TypedGraph.of(self.data, leave_out=self.arguments["tags"])
+        return TypedGraph.of(self.data, leave_out=self.knowledge.tags)
 
     def _meta_paths(self, graph: TypedGraph) -> list[MetaPath]:
-        given = self.arguments["meta_paths"]
-        if given is None:
+        if self.given_paths is None:
             return graph.default_paths()
-        return graph.checked_paths([given] if isinstance(given, str) else given)
+        return graph.checked_paths(self.given_paths)
 
     def before_fit(self, updating: bool) -> None:
         """The vectors are learned once. Later items get theirs from their attributes."""
-        self.holding.table.assign([[0.0]])  # weights from the middle of a fit may have it set
         if updating:
             return
         graph = self._graph()
-        if self.arguments["start"] != "random":
-            self.knowledge.learn(self.data, graph, self._meta_paths(graph), self.seed)
-        self.starts.table.assign(self.knowledge.item_starts(self.data, graph))
-        self.player.set_biases(centred_logs(self.data.likes.indices, graph.n_items))
+        if self.knowledge.start != "random":
+            user_tags = self.knowledge.learn(self.data, graph, self._meta_paths(graph), self.seed)
+            self.starts.users.table.assign(user_tags)
+        self.starts.items.table.assign(self.knowledge.item_starts(self.data, graph))
+        if isinstance(self.player, Player):
+            self.player.set_biases(centred_logs(self.data.likes.indices, graph.n_items))
 
     def after_extend(self, old: "KTGAN") -> None:
-        if self.data.events.trained.any():
-            self.starts.table.assign(self.knowledge.item_starts(self.data, self._graph()))
+        if self.fitted:
+            self.starts.items.table.assign(self.knowledge.item_starts(self.data, self._graph()))
 
     def knowledge_vectors(self) -> dict[str, pd.DataFrame]:
         """Phase 1's vectors by id: items' "entity", "context" and "tag", and "user_tag"."""
@@ -143,48 +151,59 @@ class KTGAN(Serving):
             "entity": (items, self.knowledge.item_nodes.numpy()),
             "context": (items, self.knowledge.context(graph)),
             "tag": (items, self.knowledge.item_vectors(self.data, graph)[1]),
-            "user_tag": (
-                users,
-                self.knowledge.tag_vectors(users, users.features, self.knowledge.user_tags),
-            ),
+            "user_tag": (users, tag_vectors(users, self.knowledge.tags, self.starts.users.table)),
         }
         return {name: side.vocabulary.frame(vectors) for name, (side, vectors) in found.items()}
 
     # Phase 2
 
-    def default_epochs(self, steps: int, updating: bool) -> int:
-        return 1 if self.arguments["training"] == "cosine" else block_epochs(steps, updating)
+    def fit(
+        self, x: Any = None, *, callbacks: Any = None, **kwargs: Any
+    ) -> keras.callbacks.History:
+        """As any model's. A first training keeps the generator that is best on held-out pairs."""
+        if self.trainable_weights and not (self._updating() or isinstance(x, tf.data.Dataset)):
+            callbacks = [KeepBestGenerator(self.generator, self._judge()), *(callbacks or [])]
+        return super().fit(x, callbacks=callbacks, **kwargs)
 
-    def batches(
-        self, data: EncodedData, chosen: np.ndarray, batch_size: int | None, training: bool
-    ) -> Batches:
-        user_starts = self.knowledge.user_starts(data.users, data.users.features)
-        build = KTGANBatches(data, chosen, training, user_starts)
-        return Batches.shuffled(build.blocks.runs, build.blocks.count(batch_size), build)
+    def _updating(self) -> bool:
+        return bool(self.data.events.trained.any())
 
-    def loss_terms(self, inputs: dict, targets: dict, outputs: Any) -> dict[str, tf.Tensor]:
-        liked, settings = targets["liked"] * outputs["usable"], self.arguments
-        log_policy = log_chances(outputs["generator"], inputs, targets)
-        sums = {"likelihood": -tf.reduce_sum(liked * log_policy)}
-        if not self.discriminator:
-            return {"likelihood": sums["likelihood"] / targets["count"]}
-        sums |= game_losses(log_policy, outputs["discriminator"], liked)
-        weights = {
-            "likelihood": settings["likelihood"],
-            "generator": settings["adversary"],
-            "discriminator": 1.0,
-        }
-        return {name: weights[name] * total / targets["count"] for name, total in sums.items()}
-
-    def fit_callbacks(
-        self, batches: Batches | None, updating: bool
-    ) -> list[keras.callbacks.Callback]:
-        if updating or batches is None or not isinstance(batches.build, KTGANBatches):
-            return []
-        arrays, held = batches.build.judgement()
-        inputs = as_inputs(arrays) | {"start": self.starts(arrays["item"])}
+    def _judge(self) -> Callable[[], float]:
+        @cache
+        def judgement() -> Batch:
+            everything = np.ones(len(self.data.events), bool)
+            return KTGANBatches(self.data, everything, self.input).judgement()
 
         def judge() -> float:
-            return held_out_gain(self.generator(inputs).numpy(), arrays["shown"], **held)
+            inputs, held = judgement()
+            scores = self.generator.traced(as_inputs(inputs))["score"].numpy()
+            return held_out_gain(scores, inputs["liked"], **held)
 
-        return [KeepBestGenerator(self.generator, judge, self.holding.table)]
+        return judge
+
+    def batches(self, data: EncodedData, chosen: np.ndarray, batch_size: int | None) -> Batches:
+        batches = KTGANBatches(data, chosen, self.input)
+        return batches.batches(batch_size) if self._updating() else batches.holding_out(batch_size)
+
+    def loss_terms(self, targets: dict, outputs: dict) -> dict[str, tf.Tensor]:
+        log_policy = sampled_log_softmax(outputs["generator"], targets)
+        sums = {"likelihood": -tf.reduce_sum(targets["chosen"] * log_policy)}
+        if self.discriminator:
+            sums |= game_losses(log_policy, outputs["discriminator"], targets["chosen"])
+            sums["likelihood"] *= self.likelihood
+            sums["generator"] *= self.adversary
+        return {name: total / targets["count"] for name, total in sums.items()}
+
+    # Explanations
+
+    def part_names(self) -> list[str]:
+        return ["baseline", "own tags"]
+
+    def split_score(self, encoded: Encoded, item: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        return self.player.split_score(encoded, item)
+
+    def describe_parts(self, split: dict[str, np.ndarray], item: int) -> pd.DataFrame:
+        liked = split["history_items"][split["history_items"] > 0]
+        shared = explanations.shared_attributes(self.data, item, liked)
+        parts = super().describe_parts(split, item)
+        return parts.assign(shared=[""] * (len(parts) - len(shared)) + shared)

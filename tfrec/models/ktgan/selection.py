@@ -6,7 +6,8 @@ from typing import Any
 import keras
 import numpy as np
 
-JUDGED_UNTIL = 0.8  # of the epochs; the rest train the best generator on every pair
+from tfrec.training.batches import early_epochs
+
 JUDGEMENTS = 10
 
 
@@ -20,36 +21,27 @@ def held_out_gain(
 
 
 class KeepBestGenerator(keras.callbacks.Callback):
-    """Judges the generator on held-out pairs, goes back to the best, and then trains on those too.
+    """Judges the generator in the epochs that hold pairs out, and then goes back to the best.
 
     Args:
         generator: The model whose weights are kept.
         judge: Gives its quality now.
-        holding: The weight that tells the graph to leave the held-out pairs out.
     """
 
-    def __init__(
-        self, generator: keras.Model, judge: Callable[[], float], holding: keras.Variable
-    ) -> None:
+    def __init__(self, generator: keras.Model, judge: Callable[[], float]) -> None:
         super().__init__()
-        self.generator, self.judge, self.holding = generator, judge, holding
+        self.generator, self.judge = generator, judge
         self.quality, self.best, self.best_weights = 0.0, -np.inf, None
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self.last = int(JUDGED_UNTIL * self.params["epochs"])
-        self.holding.assign([[float(epoch < self.last)]])
-
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        remaining = self.last - 1 - epoch
-        if remaining >= 0 and (epoch == 0 or remaining % max(1, self.last // JUDGEMENTS) == 0):
+        last = early_epochs(self.params["epochs"])
+        remaining = last - 1 - epoch
+        if remaining >= 0 and (epoch == 0 or remaining % max(1, last // JUDGEMENTS) == 0):
             self.quality = self.judge()
             if self.quality >= self.best:
                 self.best = self.quality
                 self.best_weights = self.generator.get_weights()
         if remaining == 0 and self.best_weights is not None:
             self.generator.set_weights(self.best_weights)
-        if self.last:
+        if last:
             logs["held_out_gain"] = self.quality
-
-    def on_train_end(self, logs: Any = None) -> None:
-        self.holding.assign([[0.0]])

@@ -1,0 +1,42 @@
+"""What the package needs of the process that it runs in."""
+
+import os
+
+import keras
+import tensorflow as tf
+
+if keras.backend.backend() != "tensorflow":
+    raise ImportError(
+        f"tfrec needs Keras's TensorFlow backend, and this process has {keras.backend.backend()!r}."
+        " Set KERAS_BACKEND=tensorflow before Keras is imported."
+    )
+
+_first_process: int | None = None
+
+
+def refuse_forked() -> None:
+    """TensorFlow's threads don't survive a fork, so a child would wait for them for ever."""
+    global _first_process
+    _first_process = _first_process or os.getpid()
+    if _first_process != os.getpid():
+        raise RuntimeError(
+            "This process was forked from one that had used a model, and TensorFlow can't run "
+            'after a fork. Start workers with multiprocessing.get_context("spawn"), or load the '
+            "model in each worker after the fork."
+        )
+
+
+def refuse_other_precision() -> None:
+    policy, floats = keras.config.dtype_policy().name, keras.config.floatx()
+    if (policy, floats) != ("float32", "float32"):
+        raise ValueError(
+            "tfrec's models compute in float32, and have no mixed precision. Keras has the dtype "
+            f'policy {policy!r} and floatx {floats!r}: set both to "float32".'
+        )
+
+
+def refuse_replicas(model: keras.Model) -> None:
+    if tf.distribute.get_strategy().num_replicas_in_sync > 1:
+        raise NotImplementedError(
+            f"{type(model).__name__} trains on one device. Build it outside the strategy."
+        )
