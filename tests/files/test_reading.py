@@ -200,6 +200,18 @@ def test_usual_encodings_need_no_option(tmp_path, encoding, n_before):
     assert read(tmp_path, text.encode(encoding))["title"].tolist() == titles
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("title", ["€5", "½", "Café “Noir”", "Zoë"])
+def test_one_sign_is_enough_to_tell_the_encoding(tmp_path, title, encoding):
+    assert read(tmp_path, f"n,title\n1,{title}\n".encode(encoding))["title"][0] == title
+
+
+def test_rows_above_a_later_header_are_not_taken_for_a_title(tmp_path):
+    rows = "ann,tea,3\nbob,rum,4\n"
+    with pytest.raises(ValueError, match="no column 'user'"):
+        read(tmp_path, f"{rows}user,item,rating\n{rows}", columns={"user": "id"})
+
+
 @pytest.mark.parametrize("first", ["ann,tea,", "ann,,", "A17,item,", "ann,tea,unrated"])
 def test_a_first_row_of_words_is_kept_when_names_are_given(tmp_path, first):
     found = read(tmp_path, f"{first}\nbob,rum,3\ncy,gin,4\n", names=["user", "item", "rating"])

@@ -119,11 +119,13 @@ def _all_match(cells: pd.Series, pattern: str) -> bool:
 
 def _are_codes(cells: pd.Series) -> bool:
     """Whether numbers would lose something: 007, 1e5, NA among integers, or 1.10 beside 1.1."""
-    if _all_match(cells, "[^.,]*") or cells.between("00", "09~").any():
+    text = cells.str
+    zero_led = cells[text.startswith("0") & ~text.startswith("0.")]
+    if _all_match(cells, "[^.,]*") or zero_led.str.match("0[0-9]").any():
         return True
-    padded = pd.Series(cells[cells.str.endswith("0")].unique())
+    padded = cells[text.endswith("0") & ~text.endswith(".0")]
     shorter = padded[padded.str.contains(r"\.[0-9]*[1-9]0+$")].str.rstrip("0")
-    return bool(len(shorter) and cells.isin(shorter).any())
+    return bool(len(shorter) and cells.isin(shorter.unique()).any())
 
 
 def _cast(cells: pd.Series, kind: pa.DataType) -> pa.Array | None:

@@ -6,7 +6,7 @@ import re
 from itertools import islice
 from statistics import multimode
 
-import charset_normalizer
+import chardet
 import clevercsv
 import pandas as pd
 import pyarrow as pa
@@ -16,17 +16,19 @@ import pyarrow.csv
 from tfrec.data.limits import MAX_TEXT_LENGTH
 from tfrec.files.headers import SPACES, TOP_ROWS, Wanted, find_header, under_header
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # other code pages can't be told apart reliably
-_LONG_SEP = "\x1f"  # stands in for a separator such as ::, as parsers take one character
+# With more code pages to choose from, Western text is often taken for one of the others.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
+_LONG_SEP = "\x1f"  # stands in for a separator such as ::, as parsers take one byte
 _SAMPLE_LINES, _SAMPLE_BYTES = 15, 4000  # the sniffer's time grows with both
 
 
 def to_utf8(data: bytes, encoding: str | None) -> bytes:
-    if encoding:
-        return data.decode(encoding).encode()
-    if (text := charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()) is None:
-        raise ValueError("its encoding is unknown. Give it, as in `encoding='cp1251'`.")
-    return data if text.encoding == "utf_8" else str(text).encode()
+    if encoding or data.isascii():
+        return data.decode(encoding).encode() if encoding else data
+    found = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
+    if found == "Windows-1252" and re.search(rb"[\x80-\xff]{4}", data):  # no Western word has this
+        raise ValueError("its encoding is unclear. Give it, as in `encoding='cp1251'`.")
+    return data.decode(found or "utf-8").encode()
 
 
 def read_delimited(data: bytes, sep: str | None, wanted: Wanted) -> pd.DataFrame:
@@ -34,49 +36,46 @@ def read_delimited(data: bytes, sep: str | None, wanted: Wanted) -> pd.DataFrame
     data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
     if not data or data.isspace():
         raise ValueError("the file is empty.")
-    long_sep = sep if sep and sep[1:] else "::"
-    marks = [sep.replace(long_sep, _LONG_SEP)] if sep else [*",;\t| ", _LONG_SEP]
-    found = clevercsv.Detector().detect(_sample(data).replace(long_sep, _LONG_SEP), marks)
-    mark, quote, escape = (
-        (found.delimiter, found.quotechar, found.escapechar) if found else [""] * 3
-    )
-    mark, escape = mark or marks[0], "\\" if escape == "\\" else ""
-    if mark == _LONG_SEP:
-        data = data.replace(long_sep.encode(), mark.encode())
+    sep = sep or _separator(data)
+    mark = sep if len(sep.encode()) == 1 else _LONG_SEP
+    data = data if mark == sep else data.replace(sep.encode(), mark.encode())
     if b'"' in data and mark != " " and f"{mark} ".encode() in data[: data.find(b"\n")]:
         data = re.sub(f'("[^"]*")|({re.escape(mark)}) +'.encode(), rb"\1\2", data)  # 1, "a, b"
-    # CSV always has quoting. Files with other separators often have none, and quotes as text.
-    quote = '"' if mark in ",;" else quote
-    if quote and b'"' in data and (line := _line_of_stray_quote(data, mark, escape)):
-        if mark in ",;":
-            raise ValueError(f'line {line} has a stray quote. Write "a" b as """a"" b".')
-        quote = ""
-    frame = _parse(data, mark, quote, escape if quote else "", wanted)
-    frame.attrs["sep"] = mark
+    frame = _parse(data, mark, *_quoting(data, mark), wanted)
+    frame.attrs["sep"] = sep
     return frame
 
 
-def _sample(data: bytes) -> str:
-    """Whole lines from the top, and from where a quote and an escaped quote first appear."""
-    places = [0, *(data.find(x) for x in (b'"', b'\\"') if x[0] in data)]
-    lines, end = [], 0
-    for start in (data.rfind(b"\n", 0, max(place, 0)) + 1 for place in places):
-        if start >= end:
-            more = data[start : start + _SAMPLE_BYTES].rsplit(b"\n", 1)[0].split(b"\n")
-            lines += more[:_SAMPLE_LINES]
-            end = start + len(b"\n".join(more[:_SAMPLE_LINES]))
-    # The sniffer would try ' and ~ as quotes.
-    return b"\n".join(lines).translate(None, b"'~\0").decode(errors="ignore")
+def _separator(data: bytes) -> str:
+    lines = data[:_SAMPLE_BYTES].decode(errors="ignore").rsplit("\n", 1)[0].split("\n")
+    lines = list(filter(None, lines))[:_SAMPLE_LINES]
+    # The sniffer would take ', ~ and \ for quoting, and the spaces of plain text for separators.
+    sample = re.sub(r"""\\"|['~\\\0]""", "", "\n".join(lines)).replace("::", _LONG_SEP)
+    marks = [*",;\t|", _LONG_SEP, *" " * (len({line.count(" ") for line in lines}) == 1)]
+    dialect = clevercsv.Detector().detect(sample, marks)
+    return ((dialect and dialect.delimiter) or ",").replace(_LONG_SEP, "::")
 
 
-def _line_of_stray_quote(data: bytes, mark: str, escape: str) -> int | None:
-    """A cell that opens with a quote and doesn't close with one would swallow the next rows."""
-    end, inside = re.escape(mark) + r"\n", r'[^"\\]|\\.|""' if escape else '[^"]|""'
-    cells = f'(?s)^(?:(?:"(?:{inside})*" *|[^"{end}][^{end}]*|)(?:[{end}]|$))*'
-    whole = pa.scalar(data, pa.large_binary())
-    if pc.match_substring_regex(whole, cells + "$").as_py():
-        return None
-    return data.count(b"\n") - pc.replace_substring_regex(whole, cells, "").as_py().count(b"\n") + 1
+def _quoting(data: bytes, mark: str) -> tuple[str, str]:
+    """The quote and escape characters. A quote that doesn't close would swallow the next rows.
+
+    So quotes count only if they enclose whole cells throughout the file. If they don't, they are
+    text in a file with tabs or the like, which often has no quoting, and an error in CSV.
+    """
+    if b'"' not in data:
+        return "", ""
+    whole, is_csv, sep = pa.scalar(data, pa.large_binary()), mark in ",;", re.escape(mark)
+    for escape, inner in (("", '[^"{}]|""'), ("\\", r'[^"\\{}]|\\.|""')):
+        # Outside CSV, what has both a line end and a separator is rows, and not one cell.
+        quoted = "|".join(f'"(?:{inner.format(x)})*" *' for x in ([""] if is_csv else [sep, "\n"]))
+        cells = f'(?s)^(?:(?:{quoted}|[^"{sep}\n][^{sep}\n]*|)(?:[{sep}\n]|$))*'
+        if pc.match_substring_regex(whole, cells + "$").as_py():
+            return '"', escape
+    if is_csv:
+        rest = pc.replace_substring_regex(whole, cells, "").as_py()
+        line = data.count(b"\n") - rest.count(b"\n") + 1
+        raise ValueError(f'line {line} has a stray quote. Write "a" b as """a"" b".')
+    return "", ""
 
 
 def _parse(data: bytes, mark: str, quote: str, escape: str, wanted: Wanted) -> pd.DataFrame:
@@ -92,10 +91,10 @@ def _parse(data: bytes, mark: str, quote: str, escape: str, wanted: Wanted) -> p
         ragged.extend([row] if row.text.strip(mark + " \t") else [])
         return "error" if ragged else "skip"
 
-    # A row must fit in a block.
-    reading = {"skip_rows": skipped, "column_names": names, "block_size": 8 * MAX_TEXT_LENGTH}
+    # A row must fit in a block, and a character has up to four bytes.
+    reading = {"skip_rows": skipped, "column_names": names, "block_size": 4 * MAX_TEXT_LENGTH}
     dialect = {"delimiter": mark, "quote_char": quote or False, "escape_char": escape or False}
-    dialect |= {"newlines_in_values": b'"' in data, "invalid_row_handler": on_ragged}
+    dialect |= {"newlines_in_values": bool(quote), "invalid_row_handler": on_ragged}
     types = {"column_types": dict.fromkeys(names, pa.large_string()), "check_utf8": False}
     types |= {"null_values": [""], "strings_can_be_null": True}
     source = pa.py_buffer(data if data.endswith(b"\n") else data + b"\n")

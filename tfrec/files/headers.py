@@ -23,13 +23,15 @@ def find_header(rows: list[list[str]], width: int, wanted: Wanted) -> int | None
     keys = set(map(key, wanted.names or set(wanted.columns) - set(wanted.optional)))
     by_place = bool(wanted.names) or any(map(str.isdigit, keys))
     keys = {name for name in keys if not name.isdigit()}
-    full = [n for n, row in enumerate(rows) if len(row) == width < 2 * sum(map(bool, row))]
+    filled = [any(row) + sum(map(bool, row[1:])) for row in rows]  # an index column has no name
+    full = [n for n, row in enumerate(rows) if len(row) == width < 2 * filled[n]]
+    data = [n for n in full if any(map(_NUMBER.fullmatch, rows[n]))]
     for n, row in enumerate(rows):
         if 2 * len(keys & set(map(key, row))) > len(keys) and len(row) + 1 >= width:
             return n
-        if n in full and _NUMBER.fullmatch(row[0]):
+        if n in data[1:] or (n in data and _NUMBER.fullmatch(row[0])):  # no title any more
             break
-    if not full or any(map(_NUMBER.fullmatch, rows[full[0]])):
+    if not full or full[0] in data:
         return None
     # Words alone may be a first row of ids, but hardly above two columns of numbers.
     below = zip(rows[full[0]], *(rows[n] for n in full[1:]), strict=True)

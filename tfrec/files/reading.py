@@ -57,25 +57,22 @@ def read_table(
         raise ValueError(f"Each column's kind must be one of {_KINDS}. Received: {kinds}")
     converter, parts, n_filtered = Converter(dayfirst, decimal, missing), [], 0
     wanted = Wanted(list(kinds), optional, names, filter or "")
-    for file in files:
-        with _naming(file):
-            for member, table in tables_in(file, wanted, sep, encoding):
-                with _naming(
-                    member, f" To read one table of several, name it: {split_member(file)[0]}/NAME"
-                ):
-                    found = places(list(table.columns), wanted)
-                wanted = wanted._replace(columns=wanted.columns or list(found))
-                converter.comma_lists = table.attrs.pop("sep", None) == ","
-                kept = table[_passing(table, filter, converter)] if filter else table
-                if len(kept) and key(kept.iloc[-1, 0]) in _TOTALS:
-                    raise ValueError("its last row is a total. Delete it, or give a `filter`.")
-                n_filtered += len(table) - len(kept)
-                parts.append(kept.iloc[:, list(found.values())].set_axis(list(found), axis=1))
-    frame = _joined(parts)
-    with _naming(files[0] if len(files) == 1 else f"{files[0]} to {files[-1]}"):
-        with _quiet_guesses(), ThreadPoolExecutor() as pool:
+    # pandas warns of each guess at a date's format that goes against `dayfirst`.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        for file in files:
+            advice = f" To read one table of several, name it: {split_member(file)[0]}/NAME"
+            with _naming(file):
+                for member, table in tables_in(file, wanted, sep, encoding):
+                    with _naming(member, advice):
+                        found = places(list(table.columns), wanted)
+                    wanted = wanted._replace(columns=wanted.columns or list(found))
+                    kept = _kept_rows(table, wanted.filter, converter)
+                    n_filtered += len(table) - len(kept)
+                    parts.append(kept.iloc[:, list(found.values())].set_axis(list(found), axis=1))
+        frame = _joined(parts)
+        with _naming(f"{files[0]}{' ...' * (len(files) > 1)}"), ThreadPoolExecutor() as pool:
             converted = pool.map(converter, [frame[x] for x in frame], map(kinds.get, frame))
-        frame = pd.DataFrame(dict(zip(frame, converted, strict=True)), copy=False)
+            frame = pd.DataFrame(dict(zip(frame, converted, strict=True)), copy=False)
     frame.attrs = {"filtered_rows": n_filtered, "dayfirst": converter.found_dayfirst}
     return frame
 
@@ -89,22 +86,17 @@ def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def _passing(table: pd.DataFrame, condition: str, converter: Converter) -> Any:
-    with _quiet_guesses():
+def _kept_rows(table: pd.DataFrame, condition: str, converter: Converter) -> pd.DataFrame:
+    converter.comma_lists = table.attrs.pop("sep", None) == ","
+    if condition:
         named = {x: converter(table[x], None) for x in table if key(x) in key(condition)}
-    with connection() as database:
-        database.execute("SET enable_external_access = false")
-        rows = database.from_df(pd.DataFrame(named or table, table.index))
-        try:
-            return rows.select(f"({condition}) IS TRUE").df().iloc[:, 0].to_numpy()
-        except duckdb.Error as error:
-            problem = str(error).splitlines()[0]
-            raise ValueError(f"`filter` must be a condition in SQL. {problem}") from error
-
-
-def _quiet_guesses() -> warnings.catch_warnings:
-    """pandas warns of each guess at a date's format that goes against `dayfirst`."""
-    return warnings.catch_warnings(action="ignore", category=UserWarning)
+        with connection().execute("SET enable_external_access = false") as database:
+            rows = database.from_df(pd.DataFrame(named or table))
+            with _naming("`filter` must be a condition in SQL"):
+                table = table[rows.select(f"({condition}) IS TRUE").df().iloc[:, 0].to_numpy()]
+    if table.size and key(table.iloc[-1, 0]) in _TOTALS:
+        raise ValueError("its last row is a total. Delete it, or give a `filter`.")
+    return table
 
 
 @contextmanager
