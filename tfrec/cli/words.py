@@ -14,8 +14,8 @@ from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.features import KINDS, Category, Feature
 from tfrec.data.ids import PLAIN_INTEGER, is_text
-from tfrec.evaluation.comparison import MODELS
 from tfrec.files.headers import key
+from tfrec.models import MODELS
 
 _FEATURE = re.compile(rf"(?i)(.+?)(?::({'|'.join(KINDS)})|:category:(.+))?")
 _BOUNDS = {">=": "min", "<=": "max"}

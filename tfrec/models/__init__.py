@@ -1,5 +1,7 @@
 """The models, and the base class for your own."""
 
+from typing import Any
+
 from tfrec.models.afm import AFM
 from tfrec.models.als import ALS
 from tfrec.models.arguments import Range  # noqa: F401
@@ -12,8 +14,6 @@ from tfrec.models.towers import Towers  # noqa: F401
 from tfrec.models.two_stage import TwoStage
 
 #: By name, every model that is built from a `Dataset`.
-MODELS: dict[str, type[Recommender]] = {
-    kind.__name__: kind for kind in (AFM, CDL, DUMN, KTGAN, Popularity, ALS)
-}
+MODELS: dict[str, Any] = {kind.__name__: kind for kind in (AFM, CDL, DUMN, KTGAN, Popularity, ALS)}
 
 __all__ = [*MODELS, "Recommender", "TwoStage"]

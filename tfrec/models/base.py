@@ -81,7 +81,10 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
     def __init__(self, towers: Towers, graph: Equations | None = None, **kwargs: Any) -> None:
         x = Inputs({})
         outputs = (graph or towers.score_block)(x)
-        defaults = {"name": type(self).__name__.lower(), "seed": self.arguments.get("seed") or 0}
+        defaults: dict[str, Any] = {
+            "name": type(self).__name__.lower(),
+            "seed": self.arguments.get("seed") or 0,
+        }
         super().__init__(inputs=dict(x), outputs=outputs, **(defaults | kwargs))
         self.item_tower, self.profile_tower, self.user_tower, self.head = towers
 
@@ -237,7 +240,7 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
         return self._rebuilt(*self.data.without_users(users))
 
     def _rebuilt(self, data: EncodedData, kept_users: np.ndarray | None = None) -> Self:
-        rebuilt = type(self)(data, **self.arguments)
+        rebuilt = type(self)(data, **self.arguments)  # type: ignore[arg-type]
         rebuilt.compile_from_config(self.get_compile_config())
         copy_weights(self, rebuilt, kept_users)
         rebuilt.state.fitted = self.fitted

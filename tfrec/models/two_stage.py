@@ -47,14 +47,16 @@ class TwoStage(Recommender):
             raise ValueError(
                 f"The retriever's score must be a dot product, unlike {type(retriever).__name__}'s."
             )
-        x, outputs = Inputs({}), {}
+        x = Inputs({})
+        outputs: dict[str, Any] = {}
+        kwargs.setdefault("name", "two_stage")
         for role, stage in (("retriever", retriever), ("ranker", ranker)):
             # The wrapper has the role's name, so that the stage keeps its own.
             specs = stage.input_specs()
             wrapper = Tower.of(role, partial(_called, stage), specs)
             outputs |= prefixed(role, wrapper({n: x.add(f"{role}_{n}", specs[n]) for n in specs}))
         self.state = TrainingState()
-        Trainer.__init__(self, inputs=dict(x), outputs=outputs, **({"name": "two_stage"} | kwargs))
+        Trainer.__init__(self, inputs=dict(x), outputs=outputs, **kwargs)
         self.retriever, self.ranker, self.candidates = retriever, ranker, candidates
         self.predicts, self.score_scale = ranker.predicts, ranker.score_scale
         self.item_tower, self.profile_tower = ranker.item_tower, ranker.profile_tower

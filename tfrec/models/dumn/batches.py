@@ -148,7 +148,7 @@ class Impressions:
         columns |= {"history": self.data.events.item[events], "categories": self.situations[events]}
         lengths = np.bincount(run, minlength=len(users))
         width = -(-lengths.max(initial=1) // WIDTH_STEP) * WIDTH_STEP
-        history = {"newer": sum(x[:, -1:] - x for x in counts.values())}
+        history: dict[str, Any] = {"newer": sum(x[:, -1:] - x for x in counts.values())}
         for name, values in columns.items():
             history[name] = np.zeros((len(users), width, *values.shape[1:]), values.dtype)
             history[name][run, lengths[run] - 1 - places(lengths)] = values

@@ -59,10 +59,10 @@ class ContextEmbedding(FeatureEmbedding):
         training: bool = False,
     ) -> Any:
         if training:
-            flat = (
-                None if x is None else tf.reshape(x, [-1]) for x in (values, fields, kl_weights)
+            ids, groups, kl = (
+                x if x is None else tf.reshape(x, [-1]) for x in (values, fields, kl_weights)
             )
-            vectors = tf.gather(*self.embed_once(*flat, training))
+            vectors = tf.gather(*self.embed_once(ids, groups, kl, training))
         else:
             vectors = self.means(tf.reshape(values, [-1]))
         vectors = tf.reshape(vectors, tf.concat([tf.shape(values), [self.output_dim]], 0))

@@ -115,7 +115,7 @@ class Network:
 
     def _memory(self, kind: str, seeds: Iterator[int]) -> UserMemoryNetwork:
         sizes = (self.settings.slots, self.settings.dim, WRITE_RATE)
-        options = {"triplet_weight": self.settings.triplet, "seed": next(seeds)}
+        options: dict[str, Any] = {"triplet_weight": self.settings.triplet, "seed": next(seeds)}
         return UserMemoryNetwork(*sizes, **options, name=f"{kind}_memory")
 
     def build_towers(self) -> Towers:
