@@ -96,8 +96,10 @@ def test_cross_validation_of_timed_data_trains_on_the_past(given, days, sizes):
 def test_compare_picks_the_models_that_suit_the_data():
     data = SHOP.text_data()
     table = tfrec.compare(*like(data, data.interactions.iloc[:3000], time=None).split_random(0.2))
-    assert sorted(table.index) == ["AFM", "CDL", "Popularity"]
-    assert table.index[-1] == "Popularity" and table["ndcg@10"].is_monotonic_decreasing
+    assert sorted(table.index) == ["AFM", "ALS", "CDL", "Popularity"]
+    found = table["ndcg@10"]
+    assert found.is_monotonic_decreasing and found[["AFM", "CDL"]].min() > found["Popularity"]
+    assert table["ndcg@10 verdict"][found[["ALS", "Popularity"]].idxmax()] == "best baseline"
     assert "repeats" not in str(table)
 
 
