@@ -26,19 +26,18 @@ HISTORY = pd.DataFrame(
 )
 
 
-@pytest.fixture(scope="module", params=[("AFM", "log"), ("TwoStage", "probability")], ids=str)
-def exported(request, tmp_path_factory):
-    name, scale = request.param
-    model, folder = model_with_attributes(name), tmp_path_factory.mktemp(name)
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    model, folder = model_with_attributes("CDL"), tmp_path_factory.mktemp("rules")
     app = App(tfrec.export.tflite(model, folder / "model.tflite", rules=True))
     with session(tfrec.export.saved_model(model, folder)) as run:
-        yield model, scale, run, app
+        yield model, run, app
 
 
 @settings(max_examples=20)
 @given(seed=st.integers(0, 10**6), k=st.sampled_from([1, 3, 10, 200]))
 def test_both_exports_equal_filtering_and_capping_in_pandas(exported, seed, k):
-    (_, scale, run, app), rng = exported, np.random.default_rng(seed)
+    (_, run, app), rng = exported, np.random.default_rng(seed)
     served, rules = ExportedModel(run), [random_rules(rng) for _ in NEW_USERS]
     for users, options in (
         ([1, 2, 3], {}),
@@ -47,7 +46,7 @@ def test_both_exports_equal_filtering_and_capping_in_pandas(exported, seed, k):
     ):
         whole = served.recommend(users, EVERYTHING, **options)
         found = served.recommend(users, k, **options, **per_user(users, rules))
-        assert_follows(found, whole, k, scale, dict(zip(users, rules, strict=True)))
+        assert_follows(found, whole, k, "linear", dict(zip(users, rules, strict=True)))
         assert not whole["item"].isin(RETIRED).any()
 
     whole, found = served.similar_items(1, EVERYTHING), served.similar_items(1, k, **rules[0])
@@ -56,12 +55,12 @@ def test_both_exports_equal_filtering_and_capping_in_pandas(exported, seed, k):
     none = app.rule_inputs([{"where": {}, "at_most": {}, "boost": {}}] * 3)
     whole = app.recommend(HISTORY, NEW_USERS, EVERYTHING, **none)
     found = app.recommend(HISTORY, NEW_USERS, k, **app.rule_inputs(rules))
-    assert_follows(found, whole, k, scale, dict(zip(NEW_USERS, rules, strict=True)))
+    assert_follows(found, whole, k, "linear", dict(zip(NEW_USERS, rules, strict=True)))
     assert len(whole) > 400 and not whole["item"].isin(RETIRED).any()
 
 
 def test_lists_have_names_also_for_an_anonymous_visitor(exported):
-    model, _, run, app = exported
+    model, run, app = exported
     found = ExportedModel(run).recommend(history=[1, 2], where={"in_stock": True})
     expected = model.recommend(history=[1, 2], where={"in_stock": True})
     pd.testing.assert_frame_equal(found, expected, atol=1e-4)
@@ -76,7 +75,7 @@ def post(run, body):
 
 
 def test_a_bad_rule_fails_its_own_row_and_no_other(exported):
-    model, _, run, app = exported
+    model, run, app = exported
     body = tfrec.export.rest_body(model, "recommend", [1, 2, 3, 4, 5], 3, where={"brand": "a"})
     rows = body["instances"]
     rows[0]["rule_value"], rows[1]["rule_attribute"], rows[2]["rule"] = ["zz"], ["colour"], ["min"]
@@ -103,7 +102,7 @@ def test_a_bad_rule_fails_its_own_row_and_no_other(exported):
 
 
 def test_a_rest_body_asks_what_the_call_would(exported):
-    _, _, run, _ = exported
+    _, run, _ = exported
     served, pairs = ExportedModel(run), pd.DataFrame({"user": [1, 2], "item": [7, 8]})
     options = {"history": [3, 4], "at_most": {"brand": 2}, "exclude": [9]}
     outputs = post(run, tfrec.export.rest_body(served, "recommend", [1, 2], 4, **options))

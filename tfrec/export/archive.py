@@ -41,9 +41,16 @@ def _plain(function: Callable) -> Callable:
 
 
 @contextmanager
-def session(folder: str | Path) -> Iterator[Callable[[str, Arrays], Arrays]]:
-    """Loads an export as TF Serving does, and gives a function that runs its signatures."""
-    with closing(tf.compat.v1.Session(graph=tf.Graph())) as loaded:
+def session(folder: str | Path, optimize: bool = True) -> Iterator[Callable[[str, Arrays], Arrays]]:
+    """Loads an export as TF Serving does, and gives a function that runs its signatures.
+
+    To `optimize` a signature's graph takes far longer than one small call.
+    """
+    config = tf.compat.v1.ConfigProto()
+    config.graph_options.rewrite_options.disable_meta_optimizer = not optimize
+    if not optimize:
+        config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+    with closing(tf.compat.v1.Session(graph=tf.Graph(), config=config)) as loaded:
         with loaded.graph.as_default():
             signatures = SavedModelLoader(str(folder)).load(loaded, ["serve"]).signature_def
         signatures.pop(INIT_OP, None)

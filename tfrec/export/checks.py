@@ -22,7 +22,7 @@ def checked_requests(
 ) -> list[tuple[str, Arrays]]:
     """Compares every signature of a SavedModel with the model, and returns the requests."""
     requests: list[tuple[str, Arrays]] = []
-    with session(folder) as run, warnings.catch_warnings(action="ignore"):
+    with session(folder, optimize=False) as run, warnings.catch_warnings(action="ignore"):
 
         def call(name: str, inputs: Arrays) -> Arrays:
             requests.append((name, inputs))
@@ -38,6 +38,8 @@ def checked_requests(
 
 def _answers(model: Recommender, call: Any, k: int, exclude: Any) -> Iterator[tuple[str, Any, Any]]:
     """Yields (what was asked, the export's scores, the model's)."""
+    # The model always gets a history, if only an empty one, so that it traces half as many graphs.
+    no_history: dict[str, Any] = {"history": [], "exclude": exclude}
     served, names = ExportedModel(call), model.data.columns
     users, items = model.data.users.vocabulary.ids[:3], model.data.items.vocabulary.ids[:20]
     listed, recent = {"candidates": items}, {"history": items[:2]}
@@ -49,11 +51,11 @@ def _answers(model: Recommender, call: Any, k: int, exclude: Any) -> Iterator[tu
         calls += [recent | timed | rules, listed | recent | timed | rules]
     for options in calls + [rules] * bool(rules):
         found = served.recommend(users, k, **options)
-        expected = model.recommend(users, k, exclude=exclude, **options)
+        expected = model.recommend(users, k, **(no_history | options))
         yield f"recommend({', '.join(options)})", found["score"], expected["score"]
 
     scores = call("serving_default", {"user": wire_ids(users, users.dtype != np.int64)})["scores"]
-    expected = model.recommend(users, k, exclude=exclude)
+    expected = model.recommend(users, k, **no_history)
     yield "serving_default", scores[scores > USED_ABOVE], expected["score"]
 
     pairs = pd.DataFrame({names.user: users[:1].repeat(len(items)), names.item: items})
@@ -65,10 +67,9 @@ def _answers(model: Recommender, call: Any, k: int, exclude: Any) -> Iterator[tu
         yield "score_full", at_default[offered], predictions[offered]
 
     for history in (None, items[1:3]):
-        sums = (
-            x.explain(users[:1], items[:1], history)["contribution"].sum() for x in (served, model)
-        )
-        yield "explain", *([total] for total in sums)
+        found = served.explain(users[:1], items[:1], history)
+        expected = model.explain(users[:1], items[:1], [] if history is None else history)
+        yield "explain", [found["contribution"].sum()], [expected["contribution"].sum()]
 
     for options in [{}] + [rules] * bool(rules) if model.knows_similarity else []:
         found = served.similar_items(items[:2], k, **options)

@@ -33,13 +33,21 @@ def specs(fields: Fields, category: tf.DType, number: tf.DType) -> dict[str, tup
     return dict(zip(input_names(fields), map(spec, fields), strict=True))
 
 
+def missing(fields: Fields, n_rows: tf.Tensor) -> dict[str, tf.Tensor]:
+    """A SavedModel's inputs for rows that have no context."""
+    return {
+        name: tf.fill(
+            [n_rows, *shape[1:]], tf.constant("" if dtype == tf.string else np.nan, dtype)
+        )
+        for name, (shape, dtype) in specs(fields, tf.string, tf.float64).items()
+    }
+
+
 def encode(fields: Fields, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor] | None:
     """`Request.context`. A `Category` comes as [rows, n] columns of the fields' matrix."""
     bags = []
     latest: dict[str, tf.Tensor] = {}
     for name, field in zip(input_names(fields), fields, strict=True):
-        if name not in inputs:
-            continue
         if isinstance(field.feature, Category):
             values = inputs[name]
             weights = _unit(tf.cast(values > 0, tf.float32))

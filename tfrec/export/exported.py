@@ -95,12 +95,12 @@ class ExportedModel:
         if not row["known"]:
             raise ValueError(f"The model does not know the item {item!r}.")
         parts = dict(zip(_texts(row["parts"]), row["contributions"], strict=True))
-        shares, names = {}, []
+        shares, names = {}, np.array([])
         if "history_items" in row:
             used = row["history_contributions"] > USED_ABOVE
             ids = calls.decode_items(row["history_items"][used])
             shares = dict(zip(ids, row["history_contributions"][used], strict=True))
-            names = row["history_names"][used] if "history_names" in row else []
+            names = row["history_names"][used] if "history_names" in row else names
         frame = rows_frame(parts, shares)
         if "attention" in row:  # of the parts that follow the baseline
             frame["attention"] = pd.Series(row["attention"], range(1, len(row["attention"]) + 1))

@@ -144,7 +144,8 @@ class Signatures:
         at = _filled(x["user"], LATEST)
         if "at" in x:
             at = tf.where(x["ignore_time"], np.float64(ANY_TIME), with_nan(x["at"]))
-        given = x | {name: self._category(name, x[name]) for name in self.categories if name in x}
+        given = context.missing(self.fields, tf.shape(x["user"])[0]) | x
+        given |= {name: self._category(name, given[name]) for name in self.categories}
         history = self._history(x) if "history" in x else None
         return Request(self.users(x["user"]), history, context.encode(self.fields, given), at=at)
 

@@ -149,7 +149,8 @@ class RequestBatches:
         return Lists.of(self.ids, frame.get(data.columns.user), columns)
 
     def request(self, rows: np.ndarray, rules: Rules | None = None) -> Request:
-        users, history, context, user_rows = self.users[rows], None, None, {}
+        users, history, context = self.users[rows], None, None
+        user_rows: dict[str, np.ndarray] = {}
         if self.history is not None:
             history = self.history.pad(rows)
         if self.context is not None:

@@ -34,9 +34,7 @@ def recommend(asked: RequestBatches, filters: Filters, reasons: bool | str) -> p
             return pipeline.run("recommend_with_evidence", request)
         return pipeline.run("recommend", request)._asdict()
 
-    max_rows = (
-        max(1, pipeline.users_at_once // batches.cost) if batches.candidates is None else None
-    )
+    max_rows = batches.max_rows(pipeline.users_at_once) if batches.candidates is None else None
     slots = used_slots(asked.answers(answer, max_rows, batches.listed, batches.groups))
     if len(asked) and not len(slots["row"]):
         _warn_if_all_seen(pipeline, filters)
@@ -73,7 +71,7 @@ def item_lists(
     """A list of other items for each item. `rank` makes those of a batch of indices."""
     ids, indices = known_item_column(pipeline, items)
     batches = RuleBatches(pipeline, filters, ids, "similar")
-    max_rows = max(1, MAX_SCORES // (pipeline.width * batches.cost))
+    max_rows = batches.max_rows(MAX_SCORES // pipeline.width)
     slots = used_slots(
         (rows, rank(indices[rows], batches.rules(rows))._asdict())
         for rows in batches_by_length(batches.listed, max_rows, MAX_SCORES)
