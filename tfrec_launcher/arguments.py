@@ -20,6 +20,7 @@ def parser() -> argparse.ArgumentParser:
         ("update", "add events, users and items to a model, or remove some", _update),
         ("recommend", "write users' top items", _recommend),
         ("similar", "write items' most similar items", _similar),
+        ("bought-together", "write the items most often in one order with each", _similar),
         ("recommend-users", "write items' likeliest users", _recommend_users),
         ("predict", "write a prediction for each pair of a user and an item", _predict),
         ("evaluate", "measure a model on files of test events", _evaluate),
@@ -66,6 +67,7 @@ def _recommend(command: argparse.ArgumentParser) -> None:
     options.add_ids(command, "--users", "--user", dest="user_ids", help="default: everyone")
     options.add_ids(command, "--basket", help="items just chosen; with no --users, by a visitor")
     command.add_argument("--explain", action="store_true", help="add a reason to each row")
+    command.add_argument("--explain-parts", action="store_true", help="and what it is worded from")
     options.add_output(command)
     options.add_list_options(command)
     options.add_reading(command)

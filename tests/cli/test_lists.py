@@ -48,6 +48,19 @@ def test_users_for_an_item_have_not_seen_it(tfrec_, shop):
     assert set(table(tfrec_("recommend-users m.keras --items 6"))["user"]) == {"u6", "u7"}
 
 
+def test_bought_together_follows_the_order_column(tfrec_):
+    Path("a.csv").write_text("user,item,order\n1,a,7\n1,b,7\n1,c,8\n2,c,9\n2,d,9\n")
+    tfrec_("train a.csv --order order --model popularity --out m.keras")
+    assert table(tfrec_("bought-together m.keras"))["similar"].tolist() == ["b", "a", "d", "c"]
+
+
+def test_reasons_keep_their_columns_from_part_to_part(tfrec_, shop, monkeypatch):
+    monkeypatch.setattr(lists, "ROWS_AT_ONCE", 1)  # the first user has seen everything
+    assert tfrec_("recommend m.keras -k 1 --explain-parts --out a.parquet")[0] == 0
+    expected = tfrec.load("m.keras").recommend(k=1, reasons="structured")
+    pd.testing.assert_frame_equal(pd.read_parquet("a.parquet"), expected)
+
+
 def test_similar_items_and_predictions_are_the_models(tfrec_):
     line = "train ratings.csv --rating rating --items items.csv --item-attribute genre"
     assert tfrec_(f"{line} --epochs 1 --out m.keras")[0] == 0

@@ -11,6 +11,7 @@ COMMANDS = {
     "update": training.update,
     "recommend": lists.recommend,
     "similar": lists.similar,
+    "bought-together": lists.similar,
     "recommend-users": lists.recommend_users,
     "predict": lists.predict,
     "evaluate": measuring.evaluate,

@@ -22,8 +22,7 @@ def recommend(arguments: Namespace) -> None:
     model = load(local_path(arguments.model))
     data = model.data
     options = list_options(arguments, Layout.of_model(Tables(arguments), data), data)
-    if arguments.explain:
-        options["reasons"] = True
+    options["reasons"] = "structured" if arguments.explain_parts else arguments.explain
     if arguments.basket:
         if arguments.history:
             raise ValueError("Give --basket or --history, and not both.")
@@ -41,7 +40,8 @@ def recommend(arguments: Namespace) -> None:
 def similar(arguments: Namespace) -> None:
     model = load(local_path(arguments.model))
     items, rules = _items(arguments, model.data), words.rules(arguments, model.data)
-    _write_lists(lambda part: model.similar_items(part, arguments.k, **rules), items, arguments)
+    verb = model.similar_items if arguments.command == "similar" else model.bought_together
+    _write_lists(lambda part: verb(part, arguments.k, **rules), items, arguments)
 
 
 def recommend_users(arguments: Namespace) -> None:

@@ -113,7 +113,7 @@ def model_builder(
     kind = {key(known): x for known, x in MODELS.items()}.get(key(name.replace("-", "")))
     if kind is None:
         raise ValueError(f"There is no model {name!r}. There are: {', '.join(MODELS).lower()}")
-    known = list(inspect.signature(kind.__init__).parameters)[2:]
+    known = [x for x in list(inspect.signature(kind.__init__).parameters)[2:] if x != "kwargs"]
     given = dict(map(_setting, settings))
     if unknown := given.keys() - known:
         raise ValueError(

@@ -84,9 +84,10 @@ class Converter:
     def _times(self, cells: pd.Series, required: bool) -> pd.Series:
         if (times := _cast(cells, pa.timestamp("us"))) is not None:
             return times.to_pandas().set_axis(cells.index).dt.tz_localize("UTC")
-        best, readings = pd.to_datetime(cells, utc=True, format="ISO8601", errors="coerce"), {}
+        best = pd.to_datetime(cells, utc=True, format="ISO8601", errors="coerce")
         if best.count() == cells.count():
             return best
+        readings: dict[bool | None, pd.Series] = {}  # by whether the day is first
         for layout in _layouts(cells.dropna()):
             order = {"%d%m": True, "%m%d": False}.get(layout[:2] + layout[3:5])
             # Dates with dots are day first wherever they are used, and no one writes year-day.

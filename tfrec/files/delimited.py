@@ -93,7 +93,11 @@ def _parse(data: bytes, mark: str, quote: str, escape: str, wanted: Wanted) -> p
 
     # A row must fit in a block, and a character has up to four bytes.
     reading = {"skip_rows": skipped, "column_names": names, "block_size": 4 * MAX_TEXT_LENGTH}
-    dialect = {"delimiter": mark, "quote_char": quote or False, "escape_char": escape or False}
+    dialect: dict = {
+        "delimiter": mark,
+        "quote_char": quote or False,
+        "escape_char": escape or False,
+    }
     dialect |= {"newlines_in_values": bool(quote), "invalid_row_handler": on_ragged}
     types = {"column_types": dict.fromkeys(names, pa.large_string()), "check_utf8": False}
     types |= {"null_values": [""], "strings_can_be_null": True}

@@ -58,6 +58,8 @@ def _as_text(cells: pd.Series) -> pd.Series:
 def _write_parquet(parts: Iterable[pd.DataFrame], file: IO[bytes]) -> None:
     tables = (pa.Table.from_pandas(part, preserve_index=False) for part in parts)
     first = next(tables)
+    while not len(first) and (later := next(tables, None)) is not None:
+        first = later  # the types of an empty part may be any
     with pq.ParquetWriter(file, first.schema) as writer:
         for table in itertools.chain([first], tables):
             writer.write_table(table.cast(first.schema))
