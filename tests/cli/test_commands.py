@@ -143,7 +143,7 @@ def test_the_demo_is_quiet_and_beats_popularity(tmp_path):
         if line.startswith(("AFM", "Popularity"))
     }
     assert float(rows["AFM"][2]) > 3 * float(rows["Popularity"][2])
-    assert "of your attention" in done.stdout and (tmp_path / "1" / "saved_model.pb").exists()
+    assert "your taste in genre" in done.stdout and (tmp_path / "1" / "saved_model.pb").exists()
 
 
 def test_movielens_from_file_to_export(tfrec_, real_data):

@@ -28,7 +28,7 @@ def to_utf8(data: bytes, encoding: str | None) -> bytes:
     found = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
     if found == "Windows-1252" and re.search(rb"[\x80-\xff]{4}", data):  # no Western word has this
         raise ValueError("its encoding is unclear. Give it, as in `encoding='cp1251'`.")
-    return data.decode(found or "utf-8").encode()
+    return data if found == "utf-8" else data.decode(found or "utf-8").encode()
 
 
 def read_delimited(data: bytes, sep: str | None, wanted: Wanted) -> pd.DataFrame:
@@ -99,7 +99,10 @@ def _parse(data: bytes, mark: str, quote: str, escape: str, wanted: Wanted) -> p
         "escape_char": escape or False,
     }
     dialect |= {"newlines_in_values": bool(quote), "invalid_row_handler": on_ragged}
-    types = {"column_types": dict.fromkeys(names, pa.large_string()), "check_utf8": False}
+    types = {
+        "column_types": dict.fromkeys(names, pa.large_string()),
+        "check_utf8": not data.isascii(),
+    }
     types |= {"null_values": [""], "strings_can_be_null": True}
     source = pa.py_buffer(data if data.endswith(b"\n") else data + b"\n")
     try:
