@@ -1,6 +1,7 @@
 """Both exports agree with Python, for every model."""
 
 import json
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -19,12 +20,12 @@ NEW_USER = 10**6
 @pytest.fixture(scope="module")
 def exports(tmp_path_factory):
     base = tmp_path_factory.mktemp("exports")
-    return {name: tfrec.export.saved_model(fitted(name), base / name) for name in CASES}
+    return cache(lambda name: tfrec.export.saved_model(fitted(name), base / name))
 
 
 @pytest.fixture(scope="module", params=CASES)
 def exported(request, exports):
-    with session(exports[request.param]) as run:
+    with session(exports(request.param)) as run:
         yield request.param, run
 
 
@@ -110,7 +111,7 @@ def test_a_rows_answer_does_not_depend_on_the_other_rows(exported):
 
 def test_signatures_obey_the_rules_of_batching_and_rest(exported, exports):
     name, run = exported
-    signatures = tf.saved_model.load(str(exports[name])).signatures
+    signatures = tf.saved_model.load(str(exports(name))).signatures
     assert list(signatures["serving_default"].structured_input_signature[1]) == ["user"]
     assert set(signatures["serving_default"].structured_outputs) == {"items", "scores"}
     for signature, function in signatures.items():
@@ -155,8 +156,9 @@ print(json.dumps(found))
 
 
 def test_the_cpp_loader_opens_every_export_without_tfrec(exports):
-    found = json.loads(run_python(LOAD_IN_C, *exports.values(), PYTHONPATH=""))
-    for name, folder in exports.items():
+    folders = {name: exports(name) for name in CASES}
+    found = json.loads(run_python(LOAD_IN_C, *folders.values(), PYTHONPATH=""))
+    for name, folder in folders.items():
         np.testing.assert_allclose(
             np.ravel(found[str(folder)]), fitted(name).recommend([1, 2])["score"], atol=1e-4
         )

@@ -171,6 +171,11 @@ def test_the_example_requests_run(run):
     )
 
 
+def test_the_first_clients_can_still_read_the_description(run):
+    columns = json.loads(run("describe", {"rows": [0]})["description"][0])["columns"]
+    assert set(columns) == {"user", "item", "rating", "time", "weight", "click", "like", "dislike"}
+
+
 def test_the_configs_parse_and_publish_on_loopback_only():
     config = text_format.Parse(
         (RECIPES / "models.config").read_text(), model_server_config_pb2.ModelServerConfig()

@@ -59,7 +59,7 @@ class Calls:
 
     def __init__(self, description: Description) -> None:
         self.description = FIRST_EXPORTS | description
-        self.columns = Columns(**description["columns"])
+        self.columns = Columns(**description["columns"], **self.description["more_columns"])
         self._takes_times = self.columns.time is not None and self.description["version"] > 1
         self._attributes = dict(self.description["attributes"])
 

@@ -18,6 +18,7 @@ Description = dict[str, Any]
 # The first exports described less, and had none of the features that these entries are for.
 FIRST_EXPORTS: Description = {
     "version": 1,
+    "more_columns": {},
     "takes_numbers": {},
     "unknown_user": None,
     "item_name": None,
@@ -28,9 +29,13 @@ FIRST_EXPORTS: Description = {
 def describe(pipeline: Pipeline) -> Description:
     data, fields = pipeline.data, pipeline.context_fields
     vocabularies = {"user": data.users.vocabulary, "item": data.items.vocabulary}
+    # A client of the first exports refuses any other key in "columns".
+    columns = asdict(data.columns)
+    more_columns = {role: columns.pop(role) for role in ("order", "dated")}
     return {
         "version": 2,
-        "columns": asdict(data.columns),
+        "columns": columns,
+        "more_columns": more_columns,
         "id_types": {role: str(x.ids.dtype) for role, x in vocabularies.items()},
         "takes_numbers": {role: _takes_numbers(x) for role, x in vocabularies.items()},
         "unknown_user": unused_id(data.users.vocabulary.ids),
