@@ -35,9 +35,9 @@ COLUMNS = {
 }
 
 
-def write(shape: Shape, folder: Path) -> None:
-    """Each user has a topic, whose items they choose, rate and click more."""
-    rng, n = np.random.default_rng(0), shape.events
+def choices(shape: Shape, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Each event's user and item."""
+    n = shape.events
     users = (shape.users * rng.random(n) ** 2).astype(int)
     users[: shape.one_user] = 0
     items = (shape.items * rng.random(n) ** 3).astype(int)
@@ -45,6 +45,13 @@ def write(shape: Shape, folder: Path) -> None:
         np.where(rng.random(n) < 0.6, items - items % N_TOPICS + users % N_TOPICS, items)
         % shape.items
     )
+    return users, items
+
+
+def write(shape: Shape, folder: Path) -> None:
+    """Each user has a topic, whose items they choose, rate and click more."""
+    rng, n = np.random.default_rng(0), shape.events
+    users, items = choices(shape, rng)
     liking = (
         (users % N_TOPICS == items % N_TOPICS)
         + rng.normal(0, 0.4, shape.items)[items]

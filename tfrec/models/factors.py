@@ -5,6 +5,7 @@
 The items' vectors are stored. A user's is solved from their history, at each request.
 """
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -24,6 +25,8 @@ POPULARITY = 0.15  # of a lone history item's own score, for each unit of log po
 POPULARITY_TRACE = 1e-5  # enough to order the list of an empty history
 # By default b is this many times the density of the data, within these bounds.
 UNOBSERVED_PER_DENSITY, UNOBSERVED_BOUNDS = 20, (0.01, 0.3)
+SWEEP_STEPS = 3  # of conjugate gradients: twice as many lower the final loss by about 0.1%
+START_NOISE = 0.1  # of the vectors' size: one sweep removes what the data doesn't bear out
 
 
 @keras.saving.register_keras_serializable(package="tfrec")
@@ -118,14 +121,22 @@ class Factors:
         matches = dots(tf.pad(vector, [[0, 0], [0, 1]]), encoded["inputs"]["history_vector"])
         return history_split(encoded, popularity, encoded["weights"] * matches)
 
-    def sweep(self, likes: sparse.csr_array, codes: np.ndarray | None = None) -> dict[str, float]:
-        """Solves for users, and then for items. Returns the loss's terms for each item."""
+    def sweep(
+        self, likes: sparse.csr_array, codes: np.ndarray | None = None, perturb: bool = False
+    ) -> dict[str, float]:
+        """Solves for users, and then for items. Returns the loss's terms for each item.
+
+        A sweep never leaves the span of the vectors that it starts from, and an item that shares no
+        user with the others stays at zero. `perturb` adds noise first, so that new data can count.
+        """
         by_item = likes.T.tocsr()
         n_users = int(np.count_nonzero(np.diff(likes.indptr))) or 1
         density = likes.nnz / n_users / likes.shape[1]
         b = self.unobserved or float(np.clip(UNOBSERVED_PER_DENSITY * density, *UNOBSERVED_BOUNDS))
-        users, _ = least_squares.solve_rows(likes, self._start(codes), b, self.user_penalty)
-        vectors, whitener = least_squares.solve_rows(by_item, users, b, self.item_penalty, codes)
+        start = self._start(codes, perturb)
+        solve = partial(least_squares.solve_rows, steps=SWEEP_STEPS)
+        users, _ = solve(likes, start, b, self.user_penalty)
+        vectors, whitener = solve(by_item, users, b, self.item_penalty, codes)
         self.keep(vectors, b, np.diff(by_item.indptr), n_users)
         self.whitening.shrinkage.assign(self.item_penalty * tf.matmul(whitener, whitener))
         terms = {
@@ -134,14 +145,17 @@ class Factors:
         }
         return {name: total / len(vectors) for name, total in terms.items()}
 
-    def _start(self, codes: np.ndarray | None) -> Any:
+    def _start(self, codes: np.ndarray | None, perturb: bool) -> Any:
         vectors = tf.convert_to_tensor(self.vectors.table)
-        if np.any(vectors):
+        size = tf.sqrt(2 * tf.nn.l2_loss(vectors) / len(vectors))
+        if size and not perturb:
             return vectors
-        # Zeros would stay zeros, so an item with no code starts at random.
         rng = np.random.default_rng(self.seed)
-        start = rng.standard_normal(vectors.shape, np.float32) / vectors.shape[1] ** 0.5
-        return start if codes is None else np.where(codes.any(1, keepdims=True), codes, start)
+        noise = rng.standard_normal(vectors.shape, np.float32) / vectors.shape[1] ** 0.5
+        if size:
+            return vectors + START_NOISE * size * noise
+        # Zeros would stay zeros, so an item with no code starts at random.
+        return noise if codes is None else np.where(codes.any(1, keepdims=True), codes, noise)
 
     def keep(self, vectors: Any, unobserved: float, counts: np.ndarray, n_users: int) -> None:
         """Sets the towers' weights for these vectors of items that so many users like."""

@@ -5,6 +5,8 @@ own items and 0 for the rest, and the rest have the confidence b. With the items
 (b V'V + penalty I)^(-1/2), the answer is the prior's part plus a weighted sum of the row's items.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,8 @@ from tfrec.layers.products import dots, pool
 from tfrec.tracing import Traced
 
 STEPS = 6  # of conjugate gradients; whitening leaves few distinct eigenvalues
-BATCH_FLOATS = 2**21
+BATCH_ROWS, BATCH_FLOATS = 8192, 2**21
+BATCHES_AT_ONCE = 3  # so that the cores don't wait while Python pads a batch
 
 
 def whitener(vectors: Any, unobserved: float, penalty: float) -> tf.Tensor:
@@ -32,7 +35,7 @@ def whitener(vectors: Any, unobserved: float, penalty: float) -> tf.Tensor:
 
 
 def item_weights(
-    items: tf.Tensor, confidence: tf.Tensor, unobserved: Any, start: Any = 0.0
+    items: tf.Tensor, confidence: tf.Tensor, unobserved: Any, start: Any = 0.0, steps: int = STEPS
 ) -> tf.Tensor:
     """The weight of each of a row's items in its solution.
 
@@ -41,6 +44,7 @@ def item_weights(
         confidence: [rows, n]: 1 for an ordinary interaction and 0 for padding.
         unobserved: b.
         start: The items' scores under the prior's part alone.
+        steps: Of conjugate gradients. The answer is exact for a row with no more items than this.
     """
     extra = confidence * (1 - unobserved)
     root = tf.sqrt(extra)
@@ -49,7 +53,7 @@ def item_weights(
     )
     solution, direction = tf.zeros_like(residual), residual
     size, earlier = _inner(residual, residual), []
-    for _ in range(STEPS):
+    for _ in range(steps):
         image = direction + root * dots(pool(root * direction, items), items)
         step = size / (_inner(direction, image) + 1e-20)
         earlier.append(residual * tf.math.rsqrt(size + 1e-20))
@@ -66,8 +70,8 @@ def _inner(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(left * right, 1, keepdims=True)
 
 
-@Traced
 def _own_part(
+    steps: int,
     table: tf.Tensor,
     whiten: tf.Tensor,
     columns: tf.Tensor,
@@ -78,11 +82,22 @@ def _own_part(
     """What each row's own items add to the prior's part, which is `start` when whitened."""
     items = tf.gather(table, columns)
     scores = 0.0 if start is None else dots(start, items)
-    return tf.matmul(pool(item_weights(items, confidence, unobserved, scores), items), whiten)
+    weights = item_weights(items, confidence, unobserved, scores, steps)
+    return tf.matmul(pool(weights, items), whiten)
+
+
+@cache
+def _traced_own_part(steps: int) -> Traced:
+    return Traced(partial(_own_part, steps))
 
 
 def solve_rows(
-    confidence: sparse.csr_array, others: Any, unobserved: float, penalty: float, prior: Any = None
+    confidence: sparse.csr_array,
+    others: Any,
+    unobserved: float,
+    penalty: float,
+    prior: Any = None,
+    steps: int = STEPS,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Every row's vector given the other side's, and the whitener that was used."""
     whiten = whitener(others, unobserved, penalty)
@@ -93,13 +108,20 @@ def solve_rows(
         solved = tf.matmul(starts, whiten).numpy()
     lengths = np.diff(confidence.indptr)
     active = np.flatnonzero(lengths)
-    for batch in batches_by_length(lengths[active], 4096, BATCH_FLOATS // dim):
+
+    def solve_batch(batch: np.ndarray) -> None:
         rows = active[batch]
         columns = pad_rows(confidence.indices, confidence.indptr[rows], lengths[rows])
         weights = pad_rows(confidence.data, confidence.indptr[rows], lengths[rows])
         start = None if starts is None else tf.gather(starts, rows)
         given = (columns.astype(np.int32), weights, np.float32(unobserved), start)
-        solved[rows] += _own_part(table, whiten, *given).numpy()
+        solved[rows] += _traced_own_part(steps)(table, whiten, *given).numpy()
+
+    batches = list(batches_by_length(lengths[active], BATCH_ROWS, BATCH_FLOATS // dim))
+    if batches:
+        solve_batch(batches.pop())  # alone, so that only one thread traces
+    with ThreadPoolExecutor(BATCHES_AT_ONCE) as threads:
+        list(threads.map(solve_batch, batches))
     return tf.convert_to_tensor(solved), whiten
 
 
