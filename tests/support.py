@@ -52,6 +52,8 @@ CASES = {
         {"dim": 3, "meta_paths": ("genre",), "training": "likelihood"},
     ),
     "Popularity": Case("rating_data", 1, personal=False, reads_features=False),
+    "Trending": Case("rating_data", 1, personal=False, reads_features=False),
+    "BuyAgain": Case("rating_data", 1, personal=False, reads_features=False),
     "ALS": Case("text_data", 6, {"dim": 24}, {"dim": 3, "penalty": 2.0}, reads_features=False),
     "TwoStage": Case("click_data", 4, other_options={"candidates": 7}),
 }

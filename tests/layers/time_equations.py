@@ -41,6 +41,7 @@ def repeat(layer, pairs, scores):
             *(log(x["interval"]), abs(log(age / x["interval"]))),
             *log([n_pairs, (1 + own["count"].sum()) / n_pairs, 1 + own["faded"][:, 0].sum()]),
             *log([own["age"].min() + 1 / 64, (own["age"] + own["duration"]).max() + 1 / 64]),
+            *log(n) * log([n_pairs, (1 + own["count"].sum()) / n_pairs]),
             *x["item"],
         ]
         found[user, place] = features @ kernel + bias + score_weight * scores[user, place]
@@ -55,8 +56,8 @@ def fade(layer, ages, real):
     return real / (1 + abs(layer.rate.numpy()) * abs(ages - newest(ages, real)))
 
 
-def scale(layer, ages, real):
-    x = np.column_stack([np.ones(3), log(1 + real.sum(1)) - 3, log(1 + 4 * newest(ages, real))])
+def scale(layer, real):
+    x = np.column_stack([np.ones(3), log(1 + real.sum(1)) - 3])
     scales = x @ layer.kernel.numpy()
     return {"personal": scales[:, :1].clip(0), "usual": scales[:, 1:]}
 
@@ -71,6 +72,6 @@ CASES = {
         repeat,
     ),
     "TasteFade": ({}, [positive(3, 4), REAL], fade),
-    "TasteScale": ({}, [positive(3, 4), REAL], scale),
+    "TasteScale": ({}, [REAL], scale),
     "Trend": ({"n_counts": 2}, [ITEMS | {"faded": positive(3, 2)}], trend),
 }

@@ -338,7 +338,10 @@ def test_similar_items_share_features(name):
 @every_model
 def test_extends_three_times_and_forgets(name, tmp_path):
     (train, test), model = splits(name), fitted(name)
-    before = all_scores(model, [1, 2])
+    at = test.interactions["time"].max()
+    before = all_scores(model, [1, 2], at=at)
+    if "trending" in model.explain(1, 1)["part"].tolist():  # the new users' events move trends
+        before = before.drop(columns=events_of(name, 3)["item"])
     for step in range(3):
         new_item = SHOP.items.iloc[[step]].assign(
             item=1000 + step, director="a newcomer", plot="unheard words"
@@ -356,7 +359,7 @@ def test_extends_three_times_and_forgets(name, tmp_path):
         assert len(model.extend(more).data.events) == len(model.data.events)
         model.save(tmp_path / "model.keras")
         model = tfrec.load(tmp_path / "model.keras")
-        after = all_scores(model, [1, 2])
+        after = all_scores(model, [1, 2], at=at)
         pd.testing.assert_frame_equal(after[before.columns], before, atol=1e-4)
         assert 1000 + step in after.columns
     model.fit(verbose=0)

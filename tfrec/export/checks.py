@@ -77,11 +77,11 @@ def _answers(model: Recommender, call: Any, k: int, exclude: Any) -> Iterator[tu
         yield "similar_items", found["score"], expected["score"]
 
 
-def check_tflite(model: Recommender, content: bytes, exclude: Any, tolerance: float) -> None:
+def check_tflite(model: Recommender, content: bytes, tolerance: float, **filters: Any) -> None:
     """Compares a new user's list, at two batch sizes."""
     runner = Interpreter(model_content=content).get_signature_runner()
     items = model.data.items.vocabulary.ids[:3]
-    expected = model.recommend(k=5, history=items, exclude=exclude)["score"].to_numpy()
+    expected = model.recommend(k=5, history=items, **filters)["score"].to_numpy()
     for batch in (1, 2):
         history = np.tile(np.arange(1, len(items) + 1, dtype=np.int32), (batch, 1))
         inputs = {"history": history, "k": np.array([5], np.int32)}

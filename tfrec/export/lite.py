@@ -25,6 +25,7 @@ def tflite(
     exclude: Any = None,
     rules: bool = False,
     times: bool = False,
+    exclude_seen: bool = True,
 ) -> Path:
     """Exports a model that recommends from a history that the app passes in.
 
@@ -39,6 +40,7 @@ def tflite(
         exclude: Items that the export must never return.
         rules: Adds the inputs for `where`, `at_most` and `boost`.
         times: Adds the inputs for `at` and the times of the history.
+        exclude_seen: Whether lists leave out the history's items. False allows repeats.
 
     Returns:
         The file's path.
@@ -54,7 +56,7 @@ def tflite(
     n_bytes = sum(stage.scorer.n_bytes for stage in pipeline.stages)
     check_limit(n_bytes, MAX_TFLITE_BYTES, f"The size of the item tables in bytes{advice}")
 
-    signature = LiteSignature(pipeline, exclude, rules, times)
+    signature = LiteSignature(pipeline, exclude, rules, times, exclude_seen)
     with tempfile.TemporaryDirectory() as scratch:
         write_archive(Path(scratch), {"serving_default": (signature.recommend, signature.inputs())})
         converter = tf.lite.TFLiteConverter.from_saved_model(
@@ -65,7 +67,9 @@ def tflite(
     if quantize:
         content = quantized_kernels(content)
 
-    check_tflite(model, content, exclude, tolerance=0.1 if quantize else 2e-3)
+    check_tflite(
+        model, content, 0.1 if quantize else 2e-3, exclude=exclude, exclude_seen=exclude_seen
+    )
     with replacing(path) as file, replacing(f"{path}.json") as map_file:
         file.write_bytes(content)
         map_file.write_text(json.dumps(signature.maps()), encoding="utf-8")

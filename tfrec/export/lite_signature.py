@@ -17,7 +17,10 @@ from tfrec.ranking.top_k import RULED_OUT
 
 
 class LiteSignature:
-    def __init__(self, pipeline: Pipeline, exclude: Any, rules: bool, times: bool) -> None:
+    def __init__(
+        self, pipeline: Pipeline, exclude: Any, rules: bool, times: bool, exclude_seen: bool
+    ) -> None:
+        self.exclude_seen = exclude_seen
         self.pipeline, self.items, self.times = pipeline, pipeline.data.items, times
         self.tables = pipeline.attribute_tables if rules else None
         denied = None if exclude is None else self.items.vocabulary.encode(exclude)
@@ -94,7 +97,8 @@ class LiteSignature:
             valid = self.tables.is_valid(conditions)
             k = tf.where(tf.reduce_all(valid | tf.equal(conditions.kind, 0), 1), k, 0)
             conditions = conditions.only(valid)
-        return Rules(k, self._known(x["exclude"]), k >= 0, None, self.mask, conditions)
+        exclude_seen = tf.fill(tf.shape(k), self.exclude_seen)
+        return Rules(k, self._known(x["exclude"]), exclude_seen, None, self.mask, conditions)
 
 
 def _seconds_since(origin: tf.Tensor, times: tf.Tensor) -> tf.Tensor:

@@ -196,7 +196,7 @@ class Signatures:
     def explain(self, x: Tensors) -> Tensors:
         item = self.items(x["item"])
         split = self.pipeline.explain(self._request(x), item)
-        names = [str(name) for name in self.pipeline.scorer.model.part_names()]
+        names = [str(name) for name in self.pipeline.scorer.part_names()]
         parts = tf.tile([names], [tf.shape(item)[0], 1])
         outputs = {"parts": parts, "contributions": split["parts"], "known": item > 0}
         if "history_items" in split:

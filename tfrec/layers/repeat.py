@@ -18,7 +18,8 @@ class Repeat(keras.layers.Layer):
         repeat = x . kernel + bias + score_weight * score
 
     x holds logarithms of the pair's counts and ages, of the user's totals over all their pairs,
-    and of how far the item is overdue by the user's own usual interval and by the item's.
+    and of how far the item is overdue by the user's own usual interval and by the item's. It
+    also holds the products of the pair's count with two of those totals.
     The last term can take back a score that is high only because the item is in the history.
 
     Args:
@@ -45,10 +46,11 @@ class Repeat(keras.layers.Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.n_item_features, self.n_counts = n_item_features, n_counts
-        size = n_counts + 13 + len(BENDS) + n_item_features
-        self.kernel = self.add_weight(name="kernel", shape=(size,), initializer="zeros")
-        self.bias = self.add_weight(name="bias", shape=(), initializer="zeros")
-        self.score_weight = self.add_weight(name="score_weight", shape=(), initializer="zeros")
+        size = n_counts + 15 + len(BENDS) + n_item_features
+        zeros = {"initializer": "zeros", "trainable": self.trainable}
+        self.kernel = self.add_weight(name="kernel", shape=(size,), **zeros)
+        self.bias = self.add_weight(name="bias", shape=(), **zeros)
+        self.score_weight = self.add_weight(name="score_weight", shape=(), **zeros)
         self.built = True
 
     def features(self, pairs: dict[str, Any]) -> Any:
@@ -84,7 +86,9 @@ class Repeat(keras.layers.Layer):
             newest + INSTANT,
             oldest + INSTANT,
         ]
-        columns = ops.stack(of_pair + [ops.log(x) * real for x in of_user], 2)
+        of_user = [ops.log(x) * real for x in of_user]
+        # What a count says depends on how many items the user has, and how often they repeat.
+        columns = ops.stack(of_pair + of_user + [of_pair[0] * x for x in of_user[:2]], 2)
         return ops.concatenate(
             [ops.log(pairs["faded"] + ASSUMED_WEIGHT), columns, pairs["item"]], 2
         )

@@ -22,7 +22,9 @@ class TasteFade(keras.layers.Layer):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.rate = self.add_weight(name="rate", shape=(), initializer="zeros")
+        self.rate = self.add_weight(
+            name="rate", shape=(), initializer="zeros", trainable=self.trainable
+        )
         self.built = True
 
     def call(self, ages: Any, real: Any) -> Any:

@@ -36,8 +36,9 @@ class Trend(keras.layers.Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.n_counts = n_counts
-        self.kernel = self.add_weight(name="kernel", shape=(4 + n_counts,), initializer="zeros")
-        self.bias = self.add_weight(name="bias", shape=(), initializer="zeros")
+        zeros = {"initializer": "zeros", "trainable": self.trainable}
+        self.kernel = self.add_weight(name="kernel", shape=(4 + n_counts,), **zeros)
+        self.bias = self.add_weight(name="bias", shape=(), **zeros)
         self.built = True
 
     def features(self, items: dict[str, Any]) -> Any:

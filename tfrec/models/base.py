@@ -1,7 +1,8 @@
 """`Recommender`: from a model's towers to every verb."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -22,6 +23,9 @@ from tfrec.models import validation
 from tfrec.models.arguments import ConstructorCall, Source, remembering
 from tfrec.models.choices import KL_WEIGHT, ChoiceBatches, choice_loss
 from tfrec.models.saving import Saving
+from tfrec.models.time_terms.learning import learning_time_terms
+from tfrec.models.time_terms.scorer import TimedScorer
+from tfrec.models.time_terms.terms import TimeTerms
 from tfrec.models.towers import Equations, Inputs, PicksInputs, Tower, Towers
 from tfrec.ranking import explanations, verbs
 from tfrec.ranking.api import Verbs
@@ -49,6 +53,8 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
     Args:
         towers: The network, from `Towers.of`.
         graph: The equations of a training batch; by default `towers.score_block`.
+        learns_time: Whether lists get trends, recency and repeats (see docs/time.md). By default
+            they do, except for a baseline and for a model that predicts clicks.
         **kwargs: `learning_rate`, `seed`, and Keras's own, such as `name`.
 
     Attributes:
@@ -56,6 +62,7 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
         profile_tower: From a user's index and features to their rows, or None.
         user_tower: From a history to what is needed to score items.
         head: From the outputs of both towers to scores.
+        time_terms: The layers of trends, recency and repeats, or None.
     """
 
     #: By where they are given, the features that the model can use: their kinds or their names.
@@ -78,7 +85,13 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
         if "__init__" in vars(cls):
             cls.__init__ = remembering(cls.__init__)  # type: ignore[method-assign]
 
-    def __init__(self, towers: Towers, graph: Equations | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        towers: Towers,
+        graph: Equations | None = None,
+        learns_time: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
         x = Inputs({})
         outputs = (graph or towers.score_block)(x)
         defaults: dict[str, Any] = {
@@ -87,6 +100,11 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
         }
         super().__init__(inputs=dict(x), outputs=outputs, **(defaults | kwargs))
         self.item_tower, self.profile_tower, self.user_tower, self.head = towers
+        if learns_time is None:
+            learns_time = not self.is_baseline and self.predicts != "click"
+        dim = self.user_tower.output["vector"].shape[1] if self.dot_product else 0
+        n_timed = self.schema.items.rows if "time" in self.schema.roles else 0
+        self.time_terms = TimeTerms(n_timed, dim) if learns_time else None
 
     def store_data(self, data: Source) -> Schema:
         """Encodes and keeps the training data, and returns the sizes to build layers with."""
@@ -201,6 +219,13 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
             callbacks.insert(0, validation.Validate(validation_data, callbacks[:], options))
         return fitting.fit(self, x, epochs, batch_size, callbacks, checkpoint, options)
 
+    def around_training(
+        self, rehearse: Callable[[], object] | None
+    ) -> AbstractContextManager[None]:
+        if self.time_terms is None:
+            return super().around_training(rehearse)
+        return learning_time_terms(self, self.time_terms, rehearse)
+
     def evaluate(self, x: Any = None, batch_size: int | None = None, **kwargs: Any) -> Any:
         """Keras's `evaluate`: a loss on held-out events, and metrics. See also `tfrec.evaluate`."""
         if isinstance(x, tf.data.Dataset):
@@ -229,7 +254,10 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
                 the attributes that it has columns for.
             retire: Items that are never to be listed again.
         """
-        return self._rebuilt(self.data.extend(more_data, items, retire))
+        extended = self._rebuilt(self.data.extend(more_data, items, retire))
+        if extended.time_terms is not None:
+            extended.time_terms.count_added(self.data, extended.data)
+        return extended
 
     def forget(self, users: Any) -> Self:
         """A new model without these users' ids, vectors and events."""
@@ -309,11 +337,16 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
 
     def make_scorer(self, **options: Any) -> Scorer:
         self._prepare_to_serve()
-        return Scorer(self, **options)
+        return (TimedScorer if self._time_layout() else Scorer)(self, **options)
+
+    def _time_layout(self) -> Any:
+        return self.time_terms and self.time_terms.layout()
 
     def scorer(self) -> Scorer:
         """The frozen tables that the verbs use, brought up to date."""
         refuse_forked()
+        if self.state.stale and getattr(self._scorer, "layout", None) != self._time_layout():
+            self._scorer = None
         if self._scorer is None or self._scorer.data is not self.data:
             self._scorer = None  # frees the old tables first
             self._scorer = self.make_scorer()

@@ -134,7 +134,8 @@ def _name(group: h5py.Group) -> tuple[str, int]:
 def _pair_up(layers: list[_Layer], model: Any) -> None:
     """Gives each stored layer the weights that have its role today."""
     today: dict[str, list[Any]] = defaultdict(list)
-    roles = weights_by_role(model).items()
+    later = {id(x) for x in model.time_terms.weights} if model.time_terms else ()
+    roles = [(role, x) for role, x in weights_by_role(model).items() if id(x) not in later]
     for role, weight in sorted(roles, key=lambda x: (x[0].count("/"), x[0].rpartition("/")[0])):
         today[role.split("/")[0]].append(weight)
     table = _ROLES.get(_class_name(model) or "", {})

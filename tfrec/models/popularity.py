@@ -62,8 +62,11 @@ class Popularity(Recommender):
             items, outcomes = data.events.item[~np.isnan(outcomes)], outcomes[~np.isnan(outcomes)]
             totals = np.bincount(items, outcomes, n_items) + SHRINKAGE * outcomes.mean()
             means = totals / (np.bincount(items, minlength=n_items) + SHRINKAGE)
-        self.statistics.table.assign(np.column_stack([counts, means]))
+        self.statistics.table.assign(np.column_stack([self.list_scores(counts), means]))
         return {"choice": -np.log((counts + 1) / np.sum(counts + 1))[data.events.item].mean()}
+
+    def list_scores(self, counts: np.ndarray) -> np.ndarray:
+        return counts
 
     def after_extend(self, old: "Popularity") -> None:
         table = self.statistics.table.numpy()

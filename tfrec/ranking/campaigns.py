@@ -24,7 +24,7 @@ def recommend_users(asked: RequestBatches, items: Any, k: int, exclude_seen: boo
     offered = ~np.isin(distinct, pipeline.retired)
     column_of = np.full(pipeline.width, -1)
     column_of[distinct] = np.arange(len(distinct))
-    logits = pipeline.scorer.model.score_scale == "log"
+    logits = pipeline.scorer.score_scale == "log"
     listed = len(distinct) <= pipeline.max_listed and not logits
     # A logit only compares one user's items. Across users, the probability that a choice is this
     # item must be multiplied by how many choices each makes.

@@ -17,7 +17,7 @@ def explain(asked: RequestBatches, item: Any) -> pd.DataFrame:
     pipeline, index = asked.pipeline, _one_item(asked, item)
     split = pipeline.run("explain", asked.request(np.arange(1)), index)
     split = {name: values[0] for name, values in split.items()}
-    parts = pipeline.scorer.model.describe_parts(split, int(index[0]))
+    parts = pipeline.scorer.describe_parts(split, int(index[0]))
     items, indices = pipeline.data.items, np.zeros(len(parts), int)
     if "value" in parts.columns:
         of_items = (

@@ -69,10 +69,16 @@ def latest(history: History, chosen: tf.Tensor, count: int) -> History:
     return kept | {"item": kept["item"] * marks}
 
 
+def by_falling(history: History, keys: tf.Tensor) -> History:
+    """The entries in the order of these keys. Equal ones keep their order."""
+    order = tf.math.top_k(keys, tf.shape(keys)[1]).indices
+    return {name: tf.gather(values, order, batch_dims=1) for name, values in history.items()}
+
+
 def merge_repeats(history: History) -> History:
     """Keeps each item's newest event, with the weight of them all."""
-    item, order = tf.math.top_k(history["item"], tf.shape(history["item"])[1])
-    ordered = {name: tf.gather(values, order, batch_dims=1) for name, values in history.items()}
+    ordered = by_falling(history, history["item"])
+    item = ordered["item"]
     newest = tf.cast(starts_run(item), tf.int32)
     run = tf.cumsum(newest, axis=1) - 1
     totals = tf.scatter_nd(cells(run), ordered["weight"], tf.shape(run))

@@ -69,7 +69,7 @@ class Pipeline:
     @cached_property
     def reasons(self) -> Reasons:
         model = self.scorer.model
-        return Reasons(self.data, model.part_names(), "graph" in getattr(model, "uses", ()))
+        return Reasons(self.data, self.scorer.part_names(), "graph" in getattr(model, "uses", ()))
 
     @cached_property
     def retired(self) -> np.ndarray:
@@ -141,7 +141,7 @@ class Pipeline:
             scores = self.ranker.score_catalogue(encoded)
         else:
             scores = self.scorer.score(encoded, rules.candidates)
-        return self.top(scores, rules, self.scorer.model.score_scale)
+        return self.top(scores, rules, self.scorer.score_scale)
 
     def top(self, scores: tf.Tensor, rules: Rules, scale: str) -> Ranked:
         """The lists that the rules make of the catalogue's scores, or of the candidates'."""
@@ -163,7 +163,7 @@ class Pipeline:
         """These items' scores, from the whole catalogue's. Logits become log-probabilities."""
         scores = self.ranker.score_catalogue(self.ranker.encode(request))
         columns = tf.gather(scores, items, axis=1)
-        if self.scorer.model.score_scale != "log":
+        if self.scorer.score_scale != "log":
             return columns
         return columns - tf.reduce_logsumexp(scores, 1, keepdims=True)
 
@@ -191,7 +191,7 @@ class Pipeline:
     def _retrieve(self, retriever: Stage, request: Request, rules: Rules) -> tf.Tensor:
         """The retriever's best eligible items, so that no rule leaves the ranker short."""
         scores = retriever.score_catalogue(retriever.encode(request))
-        scores = self._eligible_scores(scores, rules, retriever.scorer.model.score_scale)
+        scores = self._eligible_scores(scores, rules, retriever.scorer.score_scale)
         uncapped = rules._replace(k=tf.maximum(rules.k, self.n_candidates), conditions=None)
         candidates = self._best(scores, uncapped).items
         if rules.conditions is None:

@@ -12,14 +12,15 @@ from tfrec.data.features import Category
 from tfrec.ranking import wording
 
 BASELINE, HISTORY = "baseline", "history"  # names of parts
+TRENDING, BOUGHT_BEFORE = "trending", "bought before"
 MOST_VALUES = 3  # of one feature in a reason. An item with more has its feature named alone.
 SECONDS_PER_DAY = 86_400
 
 _KIND_OF_PART = {
     BASELINE: "popular",
     HISTORY: "history",
-    "trending": "trending",
-    "bought before": "bought_before",
+    TRENDING: "trending",
+    BOUGHT_BEFORE: "bought_before",
     "own tags": "own_tags",
 } | dict.fromkeys(wording.FEEDBACK_VERBS, "feedback")
 

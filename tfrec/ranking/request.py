@@ -70,6 +70,7 @@ class Request(NamedTuple):
         time_origin: For TFLite, which has no float64 arithmetic: [rows] int64 seconds. `at` and
             "time" are then float32, and count from this moment.
         rules: What the lists may hold. A model never sees them.
+        skips_seen: [rows], what a scorer is told of them: the seen items' scores won't be used.
     """
 
     user: tf.Tensor
@@ -79,3 +80,4 @@ class Request(NamedTuple):
     at: tf.Tensor | None = None
     time_origin: tf.Tensor | None = None
     rules: Rules | None = None
+    skips_seen: tf.Tensor | None = None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 from scipy import sparse
 
@@ -36,25 +37,35 @@ class Scorer:
         self.model, self.data, self.anonymous = model, model.data, anonymous
         self.width = padded_width(len(self.data.items))
         # Whether `Request.at` can change a score. If not, `predict` encodes each user once.
-        self.uses_time = "age" in model.user_tower.input and "time" in self.data.events.columns
-        self._newest = float(self.data.events.columns["time"].max()) if self.uses_time else 0.0
+        self.uses_time = Scorer.reads_times(self)
+        self.newest_time = (
+            float(self.data.events.columns["time"].max()) if self.reads_times() else 0.0
+        )
+        self.score_scale = model.score_scale
         # Added to the catalogue's scores, this rules out the unknown item and the padding.
         self.padding_mask = np.full(self.width, RULED_OUT, np.float32)
         self.padding_mask[1 : len(self.data.items)] = 0
         self._make_table = table
         self.items = {name: table(values) for name, values in self._item_arrays().items()}
         self.users = {name: table(values) for name, values in self._user_arrays().items()}
-        self._catalogue = None
-        if model.dot_product:
-            self._catalogue = Catalogue(self.items["vector"], self.padding_mask, scarce=anonymous)
+        self.catalogue = self.make_catalogue()
         self._stored = self._seen = None
         if not anonymous:
             n_users, pairs = len(self.data.users), self.data.pairs
             events, signals = model.stored_history()
-            if self.uses_time:
+            if self.reads_times():
                 signals["time"] = events.columns["time"]
             self._stored = UserLists(events.user, n_users, {"item": events.item} | signals)
             self._seen = UserLists(pairs.user, n_users, {"item": pairs.item})
+
+    def reads_times(self) -> bool:
+        """Whether histories need their ages."""
+        return "age" in self.model.user_tower.input and "time" in self.data.events.columns
+
+    def make_catalogue(self) -> Catalogue | None:
+        if not self.model.dot_product:
+            return None
+        return Catalogue(self.items["vector"], self.padding_mask, scarce=self.anonymous)
 
     @property
     def users_at_once(self) -> int:
@@ -79,16 +90,19 @@ class Scorer:
 
     def refresh(self) -> None:
         """Reads the model's weights again, and keeps the traced functions."""
+        self.refresh_tables()
+        if self.catalogue is not None:
+            self.catalogue.refresh()
+        if "directions" in self.__dict__:
+            self.directions.assign(self._directions())
+
+    def refresh_tables(self) -> None:
         for tables, arrays in (
             (self.items, self._item_arrays()),
             (self.users, self._user_arrays()),
         ):
             for name, values in arrays.items():
                 tables[name].assign(values)
-        if self._catalogue is not None:
-            self._catalogue.refresh()
-        if "directions" in self.__dict__:
-            self.directions.assign(self._directions())
 
     def _item_arrays(self) -> dict[str, np.ndarray]:
         padding = self.width - len(self.data.items)
@@ -115,6 +129,10 @@ class Scorer:
         return self._traced("_encode", request)
 
     def _encode(self, request: Request) -> Encoded:
+        return self.through_user_tower(self.user_inputs(request))
+
+    def user_inputs(self, request: Request) -> dict[str, tf.Tensor]:
+        """All that a user tower may read."""
         history, tower = self._history(request), self.model.user_tower
         at = tf.fill(tf.shape(request.user), LATEST) if request.at is None else request.at
         inputs = history | histories.readings(history, self.data.scale)
@@ -127,15 +145,18 @@ class Scorer:
         for name, table in self.items.items():
             if f"history_{name}" in tower.input:
                 inputs[f"history_{name}"] = table.rows(history["item"])
-        inputs = tower.own_inputs(inputs | self._context(request, history))
+        return inputs | self._context(request, history)
+
+    def through_user_tower(self, available: dict[str, tf.Tensor]) -> Encoded:
+        inputs = self.model.user_tower.own_inputs(available)
         given = {name: values for name, values in inputs.items() if values is not None}
-        return tower(inputs) | {"inputs": given | {"history": history["item"]}}
+        return self.model.user_tower(inputs) | {"inputs": given | {"history": available["history"]}}
 
     def _history(self, request: Request) -> History:
         """The fresh events and then the stored ones."""
         parts = []
         if request.history is not None:
-            given = {n: x for n, x in request.history.items() if n != "time" or self.uses_time}
+            given = {n: x for n, x in request.history.items() if n != "time" or self.reads_times()}
             fresh = completed({name: tf.reverse(x, [1]) for name, x in given.items()})
             if self.model.merges_repeats:
                 seen = is_seen(fresh) & (fresh["item"] > 0)
@@ -143,8 +164,10 @@ class Scorer:
             parts.append(fresh)
         if self._stored is not None:
             parts.append(completed(self._stored.gather(request.user)))
-        history = histories.with_ages(histories.joined(parts), request, self._newest)
+        history = histories.with_ages(histories.joined(parts), request, self.newest_time)
         if self.model.merges_repeats and request.history is not None:
+            if len(parts) > 1 and "time" in parts[0]:  # a fresh event may be the older one
+                history = histories.by_falling(history, -history["age"])
             return histories.merge_repeats(history)
         return history
 
@@ -173,8 +196,8 @@ class Scorer:
 
     def score_catalogue(self, encoded: Encoded) -> tf.Tensor:
         """The [users, width] scores with `padding_mask` added. The caller may write to them."""
-        if self._catalogue is not None:
-            return self._catalogue.scores(encoded["vector"])
+        if self.catalogue is not None:
+            return self.catalogue.scores(encoded["vector"])
         return self._score_in_chunks(encoded) + self.padding_mask
 
     def _score_in_chunks(self, encoded: Encoded) -> tf.Tensor:
@@ -214,6 +237,13 @@ class Scorer:
     def split(self, encoded: Encoded, item: tf.Tensor) -> dict[str, tf.Tensor]:
         """The parts of each row's score for its item."""
         return self.model.split_score(encoded, self.item_rows(tf.expand_dims(item, 1)))
+
+    def part_names(self) -> list[str]:
+        """The columns of a split's "parts"."""
+        return self.model.part_names()
+
+    def describe_parts(self, split: dict[str, np.ndarray], item: int) -> pd.DataFrame:
+        return self.model.describe_parts(split, item)
 
     @cached_property
     def _traced(self) -> Traced:

@@ -82,12 +82,14 @@ class Stage:
             for name, values in (request.user_rows or {}).items()
             if name.startswith(self._prefix)
         }
+        rules, never = request.rules, tf.zeros_like(request.user, tf.bool)
         return request._replace(
             user=self._own_users(request.user),
             history=history,
             context=request.context if self._reads_context else None,
             user_rows=user_rows or None,
             rules=None,
+            skips_seen=never if rules is None else rules.exclude_seen,
         )
 
     def encode(self, request: Request) -> Encoded:

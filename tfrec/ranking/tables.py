@@ -37,24 +37,31 @@ class Catalogue:
     """Scores every row of a table, plus a fixed mask that rules some rows out.
 
     A large table gets a transposed copy with the mask as its last row, unless memory is
-    `scarce`. The scores are then one plain product, which is up to twice as quick.
+    `scarce`. The scores are then one plain product, which is up to twice as quick. So
+    does a table with `biases`, which are further columns that are never quantised.
     """
 
-    def __init__(self, table: Table, mask: np.ndarray, scarce: bool) -> None:
-        self._table, self._mask = table, mask
-        large = len(mask) >= TRANSPOSED_FROM
-        self._copy = Table(self._transposed()) if large and not scarce else None
+    def __init__(
+        self, table: Table, mask: np.ndarray, scarce: bool, biases: Table | None = None
+    ) -> None:
+        self._table, self._mask, self._biases = table, mask, biases
+        quicker = len(mask) >= TRANSPOSED_FROM or biases is not None
+        self._copy = Table(self._transposed()) if quicker and not scarce else None
 
     def _transposed(self) -> tf.Tensor:
-        return tf.concat([tf.transpose(self._table.values()), self._mask[None]], 0)
+        tables = [x.values() for x in (self._table, self._biases) if x is not None]
+        return tf.concat([*map(tf.transpose, tables), self._mask[None]], 0)
 
     def refresh(self) -> None:
         if self._copy is not None:
             self._copy.assign(self._transposed())
 
-    def scores(self, vectors: tf.Tensor) -> tf.Tensor:
+    def scores(self, vectors: tf.Tensor, bias_scales: tf.Tensor | None = None) -> tf.Tensor:
         if self._copy is None:
-            return self._table.dot(vectors) + self._mask
+            scores = self._table.dot(vectors) + self._mask
+            return scores if self._biases is None else scores + self._biases.dot(bias_scales)
+        if self._biases is not None:
+            vectors = tf.concat([vectors, bias_scales], 1)
         padded = tf.pad(vectors, [[0, 0], [0, 1]], constant_values=1.0)
         return tf.matmul(padded, self._copy.values())
 

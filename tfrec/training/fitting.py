@@ -1,5 +1,6 @@
 """`fit` over a `Dataset`: which events to train on, for how long, and on which replica."""
 
+import math
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -22,6 +23,10 @@ from tfrec.training.feed import Feed
 from tfrec.training.trainer import Trainer
 
 UPDATE_STEP = 0.3  # of the learning rate, for a model that has been trained before
+# A rehearsal with this share of the steps ranks nearly as the whole training does. Small data gets
+# up to half of its steps, since tracing takes longer than all of them.
+REHEARSAL_SHARE = 0.15
+REHEARSAL_STEPS = 50
 
 Callbacks = list[keras.callbacks.Callback]
 
@@ -41,11 +46,35 @@ def fit(
     chosen = _take_in(model, x)
     if updating and epochs is None:
         chosen = model.rows_to_update(chosen)
+
+    def rehearse() -> None:
+        everything = np.ones(len(model.data.events), bool)
+        silent = {"verbose": 0, "steps_per_epoch": options.get("steps_per_epoch")}
+        _train(model, None, everything, epochs, batch_size, [], None, silent, briefly=True)
+
+    given_batches = isinstance(x, tf.data.Dataset) and not hasattr(x, "tfrec_source")
+    with model.around_training(None if given_batches else rehearse):
+        return _train(model, x, chosen, epochs, batch_size, callbacks, checkpoint, options)
+
+
+def _train(
+    model: Trainer,
+    x: Dataset | tf.data.Dataset | None,
+    chosen: np.ndarray,
+    epochs: int | None,
+    batch_size: int | None,
+    callbacks: Callbacks,
+    checkpoint: Any,
+    options: dict[str, Any],
+    briefly: bool = False,
+) -> keras.callbacks.History:
+    updating = bool(model.data.events.trained.any())
     callbacks = [Solve(), StopOnDivergence(), *callbacks]
     if not model.trainable_weights:
         with _training_on(model, chosen, updating):
             epochs = epochs or model.default_epochs(1, updating)
-            return _solve(model, epochs, callbacks, **options)
+            epochs = math.ceil(REHEARSAL_SHARE * epochs) if briefly else epochs
+            return _solve(model, epochs, callbacks, **({"verbose": 0} if briefly else options))
 
     batches = None
     if isinstance(x, tf.data.Dataset):
@@ -54,6 +83,8 @@ def fit(
         batches = model.batches(model.data, chosen, batch_size)
         steps = batches.size
     epochs = epochs or model.default_epochs(steps, updating)
+    if briefly:
+        epochs, options["steps_per_epoch"] = _rehearsal(epochs, options["steps_per_epoch"] or steps)
     seed = [model.seed, int(model.optimizer.iterations.numpy())]
     callbacks.insert(0, Anneal(UPDATE_STEP if updating else 1.0))
     options = {"steps_per_epoch": steps, "initial_epoch": 0} | options | {"shuffle": False}
@@ -69,6 +100,12 @@ def fit(
             feed = stack.enter_context(closing(Feed(_by_epoch(batches, epochs), steps, seed)))
             stream = _endless(model, feed, options["initial_epoch"])
         return keras.Model.fit(model, stream, epochs=epochs, callbacks=callbacks, **options)
+
+
+def _rehearsal(epochs: int, steps: int) -> tuple[int, int]:
+    """The epochs of a brief training, and the steps in each."""
+    total = max(REHEARSAL_SHARE * epochs * steps, min(REHEARSAL_STEPS, epochs * steps / 2))
+    return max(1, int(total / steps)), min(steps, math.ceil(total))
 
 
 def _solve(

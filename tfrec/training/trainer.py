@@ -1,6 +1,7 @@
 """How a model is trained: what it defines for that, and the Keras steps that all models share."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -86,6 +87,15 @@ class Trainer(keras.Model):
     def rows_to_update(self, chosen: np.ndarray) -> np.ndarray:
         """The rows that a trained model's default `fit` goes over."""
         return chosen
+
+    def around_training(
+        self, rehearse: Callable[[], object] | None
+    ) -> AbstractContextManager[None]:
+        """Surrounds a `fit`. `rehearse` trains briefly and silently on whatever `self.data` is.
+
+        It is None where the caller has made the batches, and only those may be trained on.
+        """
+        return nullcontext()
 
     def before_fit(self, updating: bool) -> None:
         """Sets the weights that are counted or prepared from `self.data`."""

@@ -77,6 +77,8 @@ class AFM(Recommender):
         self.dot_product = interaction == "dot"
         self.predicts = "rating" if used["rating"] else "score"
         self.score_scale = "log" if used["choice"] else "linear"
+        if not used["choice"]:  # its lists are by predicted rating, as in the paper
+            kwargs.setdefault("learns_time", False)
         super().__init__(self.network.towers(), learning_rate=learning_rate, seed=seed, **kwargs)
 
     # Training

@@ -1,0 +1,141 @@
+"""What `fit` does for the time terms, before and after it trains the model itself.
+
+Embeddings remember the events that they were trained on. Weighed on those, they would seem to
+foresee every trend and repeat. So the model first has a short rehearsal without the last period,
+the terms are fitted on that period, and the rehearsal is undone.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfrec.data.encoded import EncodedData
+from tfrec.data.timeline import Clock, Timeline, has_own_positions
+from tfrec.models.time_terms.held_out import event_times, sample_moments
+from tfrec.models.time_terms.scorer import TimedScorer
+from tfrec.models.time_terms.terms import TimeTerms
+from tfrec.models.time_terms.trends import fit_trend
+from tfrec.models.time_terms.weighing import Weighing
+
+if TYPE_CHECKING:
+    from tfrec.models.base import Recommender
+
+CUTS = np.array([1, 0.4])  # periods ago. The later one teaches what comes soonest.
+SMALL_SAMPLE = 1 / 8  # of the usual one: enough for a mean, or to compare fades on the same users
+FEWEST_CHOICES = 50  # by returning users in the last period, to learn anything from
+# In log-odds for each doubling of a count. It is large, since which of their own items a user
+# takes again depends far more on their habits than on their taste.
+COUNT_SLOPE = 3.0
+
+
+@contextmanager
+def learning_time_terms(
+    model: "Recommender", terms: TimeTerms, rehearse: Callable[[], object] | None
+) -> Iterator[None]:
+    """Surrounds the training. `rehearse` trains the model briefly on the data that it holds."""
+    data, timeline = model.data, timeline_in_order(model.data)
+    set_count_rule(terms, data)
+    if timeline is not None and rehearse is not None:
+        _learn(model, terms, *timeline, rehearse)
+    yield
+    if (clock := terms.clock()) is None:
+        return
+    # Positions count from the newest trained event, which has now moved.
+    held = (
+        timeline[0] if timeline and not clock.per_user else Timeline.of(model.data, clock.per_user)
+    )
+    clock = replace(held.clock(clock.per_user) or clock, period=clock.period)
+    terms.count(held, clock)
+    if model.dot_product:
+        terms.average_user.assign(_average_user(model, held, clock))
+    model.weights_changed()
+
+
+def timeline_in_order(data: EncodedData) -> tuple[Timeline, Clock] | None:
+    """None without times that differ, and for a random split, whose test lies among its events."""
+    if "time" not in data.events.columns or data.shuffled:
+        return None
+    per_user = has_own_positions(data)
+    timeline = Timeline.of(data, per_user)
+    clock = timeline.clock(per_user)
+    return None if clock is None else (timeline, clock)
+
+
+def set_count_rule(terms: TimeTerms, data: EncodedData) -> None:
+    """The rule starts at the weakest pair, and is off if all pairs are alike."""
+    confidence = data.confidence(data.pairs)
+    if len(confidence) and confidence.min() < confidence.max():
+        terms.count_rule.assign([COUNT_SLOPE, confidence.min()])
+
+
+def _learn(
+    model: "Recommender",
+    terms: TimeTerms,
+    timeline: Timeline,
+    clock: Clock,
+    rehearse: Callable[[], object],
+) -> None:
+    data, cuts = model.data, timeline.cuts(CUTS)
+    held_out = event_times(data, clock.per_user) > cuts[0]
+    returning = np.isin(timeline.user, data.events.user[~held_out], kind="table")
+    chosen = timeline.take(returning & (timeline.time > cuts[0]) & (timeline.weight > 0))
+    # A trained model keeps its terms, unless it has been given a whole period that is new to it.
+    if len(chosen) < FEWEST_CHOICES or data.events.trained[held_out].any():
+        return
+    guests = data.guests.take(data.guests.columns["time"] <= cuts[0])
+    earlier = replace(data, events=data.events.take(~held_out), guests=guests)
+    rehearsal = nullcontext() if data.events.trained.any() else _rehearsed(model, earlier, rehearse)
+    with rehearsal:
+        fit_terms(model, terms, timeline, clock, cuts)
+
+
+def fit_terms(
+    model: "Recommender", terms: TimeTerms, timeline: Timeline, clock: Clock, cuts: np.ndarray
+) -> None:
+    """The model's weights must be from before the first of the `cuts`."""
+    terms.count(timeline, clock)
+    terms.trend.kernel.assign(
+        fit_trend(terms.trend, timeline, clock, len(model.data.items), model.seed)
+    )
+    scorer = TimedScorer(model, anonymous=True)
+    weighing = Weighing(scorer, timeline, cuts, model.seed)
+    active = [_active_users(timeline, cut) for cut in cuts]
+    sample = partial(sample_moments, model, model.data, clock, cuts, active, model.seed)
+    weighing.fit(sample(), weighing.best_fade_rate(sample(SMALL_SAMPLE)))
+
+
+@contextmanager
+def _rehearsed(
+    model: "Recommender", earlier: EncodedData, rehearse: Callable[[], object]
+) -> Iterator[None]:
+    """Inside, the model has been trained on `earlier`. Afterwards only its time terms differ."""
+    assert model.time_terms is not None
+    model.build_optimizer()
+    kept = {id(x) for x in model.time_terms.weights}
+    variables = [x for x in (*model.variables, *model.optimizer.variables) if id(x) not in kept]
+    values, data, fitted = [x.numpy() for x in variables], model.data, model.state.fitted
+    try:
+        model.data = earlier
+        rehearse()
+        model.data = data
+        yield
+    finally:
+        model.data, model.state.fitted = data, fitted
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
+
+
+def _active_users(timeline: Timeline, after: float) -> np.ndarray:
+    return np.unique(timeline.user[(timeline.time > after) & (timeline.user > 0)])
+
+
+def _average_user(model: "Recommender", timeline: Timeline, clock: Clock) -> np.ndarray:
+    scorer = TimedScorer(model, anonymous=True)
+    active, now = [_active_users(timeline, clock.now - clock.period)], np.array([clock.now])
+    batches = sample_moments(model, model.data, clock, now, active, model.seed, SMALL_SAMPLE)
+    inputs = (scorer.faded(scorer.user_inputs(moments.request)) for moments in batches)
+    return np.vstack([model.user_tower(x)["vector"] for x in inputs]).mean(0)
