@@ -56,9 +56,10 @@ class UserSolver(keras.layers.Layer):
             name="unobserved", shape=(), initializer="zeros", trainable=False
         )
 
-    def call(self, confidence: Any, rows: Any) -> Any:
+    def call(self, confidence: Any, rows: Any, fade: Any = None) -> Any:
+        fade = 1.0 if fade is None else fade
         items, _ = tf.split(rows, [rows.shape[2] - 1, 1], 2)
-        weights = least_squares.item_weights(items, confidence, self.unobserved)
+        weights = least_squares.item_weights(items, confidence, self.unobserved, fade=fade)
         return pool(weights, items), weights
 
     def compute_output_shape(self, confidence_shape: tuple, rows_shape: tuple) -> tuple:
@@ -113,7 +114,7 @@ class Factors:
         return {"vector": whitened, "similar": vectors}
 
     def user(self, x: Inputs) -> Tensors:
-        users, weights = self.solver(x["liked"], x["history_vector"])
+        users, weights = self.solver(x["liked"], x["history_vector"], x.optional("fade"))
         return {"vector": with_one(users), "weights": weights}
 
     def split_score(self, encoded: Encoded, item: Tensors) -> dict[str, tf.Tensor]:

@@ -195,7 +195,9 @@ def _entity_specs(side: str, table: TableSchema) -> dict[str, Spec]:
 
 def _history_specs(schema: Schema) -> dict[str, Spec]:
     categories = Spec((None, max(1, len(schema.context.named("Category")))), "int32")
-    return dict.fromkeys((*SIGNALS, *READINGS, "age", "unfitted", "older"), Spec((None,))) | {
+    return dict.fromkeys(
+        (*SIGNALS, *READINGS, "age", "unfitted", "older", "fade"), Spec((None,))
+    ) | {
         "history": Spec((None,), "int32"),
         "timed": Spec((1,)),
         "categories": categories,

@@ -35,7 +35,12 @@ def whitener(vectors: Any, unobserved: float, penalty: float) -> tf.Tensor:
 
 
 def item_weights(
-    items: tf.Tensor, confidence: tf.Tensor, unobserved: Any, start: Any = 0.0, steps: int = STEPS
+    items: tf.Tensor,
+    confidence: tf.Tensor,
+    unobserved: Any,
+    start: Any = 0.0,
+    steps: int = STEPS,
+    fade: Any = 1.0,
 ) -> tf.Tensor:
     """The weight of each of a row's items in its solution.
 
@@ -45,11 +50,13 @@ def item_weights(
         unobserved: b.
         start: The items' scores under the prior's part alone.
         steps: Of conjugate gradients. The answer is exact for a row with no more items than this.
+        fade: What the confidence has been multiplied by. At 0 an item is as one never chosen.
     """
     extra = confidence * (1 - unobserved)
     root = tf.sqrt(extra)
     residual = (
-        tf.where(extra > 0, (extra + unobserved) / tf.maximum(root, 1e-3), 0.0) - root * start
+        tf.where(extra > 0, (extra + unobserved * fade) / tf.maximum(root, 1e-3), 0.0)
+        - root * start
     )
     solution, direction = tf.zeros_like(residual), residual
     size, earlier = _inner(residual, residual), []

@@ -1,7 +1,7 @@
 """KTGAN: its arguments and its two phases."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar
 
 import keras
@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfrec.data.arrays import centred_logs
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
+from tfrec.data.entities import Entities
 from tfrec.data.features import Category
 from tfrec.data.walks import MetaPath, TypedGraph
 from tfrec.models.arguments import Range, Source, require
@@ -107,6 +108,8 @@ class KTGAN(Recommender):
 
         super().__init__(towers, both, learning_rate=learning_rate, seed=seed, **kwargs)
         self.knowledge = knowledge
+        # It reads no events, so a rehearsal and the training after it share one result.
+        self._phase_one = lru_cache(1)(self._learn_knowledge)
         self.generator, self.discriminator = players["generator"], players.get("discriminator")
         self.likelihood, self.adversary = likelihood, adversary
         self.score_scale = "linear" if training == "cosine" else "log"
@@ -128,13 +131,19 @@ class KTGAN(Recommender):
             return graph.default_paths()
         return graph.checked_paths(self.given_paths)
 
+    def _learn_knowledge(self, *tables: Entities) -> tuple[list[np.ndarray], np.ndarray]:
+        graph = self._graph()
+        user_tags = self.knowledge.learn(self.data, graph, self._meta_paths(graph), self.seed)
+        return self.knowledge.get_weights(), user_tags
+
     def before_fit(self, updating: bool) -> None:
         """The vectors are learned once. Later items get theirs from their attributes."""
         if updating:
             return
         graph = self._graph()
         if self.knowledge.start != "random":
-            user_tags = self.knowledge.learn(self.data, graph, self._meta_paths(graph), self.seed)
+            vectors, user_tags = self._phase_one(self.data.items, self.data.users)
+            self.knowledge.set_weights(vectors)
             self.starts.users.table.assign(user_tags)
         self.starts.items.table.assign(self.knowledge.item_starts(self.data, graph))
         if isinstance(self.player, Player):

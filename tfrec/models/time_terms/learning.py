@@ -42,16 +42,19 @@ def learning_time_terms(
     if timeline is not None and rehearse is not None:
         _learn(model, terms, *timeline, rehearse)
     yield
+    # Positions count from the newest trained event, which has now moved.
+    catch_up(model, terms, timeline[0] if timeline and not timeline[1].per_user else None)
+
+
+def catch_up(model: "Recommender", terms: TimeTerms, timeline: Timeline | None = None) -> None:
+    """Brings the clock, the items' counts and the average user up to the trained model."""
     if (clock := terms.clock()) is None:
         return
-    # Positions count from the newest trained event, which has now moved.
-    held = (
-        timeline[0] if timeline and not clock.per_user else Timeline.of(model.data, clock.per_user)
-    )
-    clock = replace(held.clock(clock.per_user) or clock, period=clock.period)
-    terms.count(held, clock)
+    timeline = timeline or Timeline.of(model.data, clock.per_user)
+    clock = replace(timeline.clock(clock.per_user) or clock, period=clock.period)
+    terms.count(timeline, clock)
     if model.dot_product:
-        terms.average_user.assign(_average_user(model, held, clock))
+        terms.average_user.assign(_average_user(model, timeline, clock))
     model.weights_changed()
 
 

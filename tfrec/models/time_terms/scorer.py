@@ -96,7 +96,7 @@ class TimedScorer(Scorer):
     def faded(self, inputs: dict[str, Any], timed: Any = 1.0) -> dict[str, Any]:
         assert self.clock is not None
         fade = self.terms.fade(inputs["age"] / self.clock.period * timed, inputs["seen"])
-        return inputs | {name: inputs[name] * fade for name in FADED_INPUTS}
+        return inputs | {"fade": fade} | {name: inputs[name] * fade for name in FADED_INPUTS}
 
     def _encode(self, request: Request) -> Encoded:
         inputs = self.user_inputs(request)
@@ -107,6 +107,7 @@ class TimedScorer(Scorer):
         else:
             encoded = self.through_user_tower(self.faded(inputs, timed))
             encoded["unfaded"] = {name: inputs[name] for name in FADED_INPUTS}
+            encoded["unfaded"]["fade"] = inputs["seen"]
             encoded |= self._scales(inputs, timed)
         if self.own_items is not None:
             encoded["own"] = self._own(self.own_items.of(request, self.newest_time), timed)

@@ -34,7 +34,7 @@ PRECISION = 2.0  # of the priors
 BIAS_PRECISION = 0.01  # repeats may be nearly all of a log, or nearly none
 # The best of thousands of uncertain scores are too high, and those of a user's few own items are
 # not. On held-out periods, lists were better with own items ahead by this much.
-OWN_LEAD = 0.75
+OWN_LEAD = 1.0
 LEFT_OUT = -1e3
 UNSOLD = 1  # the feature of `Trend` that marks an item with no events
 
