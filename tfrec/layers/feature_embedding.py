@@ -22,6 +22,9 @@ class FeatureEmbedding(VariationalEmbedding):
         log_prior: The logarithm of the priors' deviation at the start.
         seed: Seeds the noise.
         by_field: Whether each field gets a sum of its own.
+        flipout: Gives each sum's noise a sign of its own. Set it where rows are multiplied by one
+            another. Two rows with one value would otherwise match through the noise that they
+            share, which inference lacks, and the means would learn nothing.
 
     Call arguments:
         features: x, a sparse tensor of shape (rows, input_dim).
@@ -40,10 +43,11 @@ class FeatureEmbedding(VariationalEmbedding):
         log_prior: float = -2.0,
         seed: int = 0,
         by_field: bool = False,
+        flipout: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(input_dim, output_dim, n_groups, log_prior, seed, **kwargs)
-        self.by_field = by_field
+        self.by_field, self.flipout = by_field, flipout
 
     def build(self, features_shape: tuple) -> None:
         super().build(features_shape)
@@ -59,6 +63,10 @@ class FeatureEmbedding(VariationalEmbedding):
         shape = [n_bags, tf.shape(vectors, tf.int64)[0]]
         compact = tf.SparseTensor(tf.stack([bags, places], 1), features.values, shape)
         sums = tf.sparse.sparse_dense_matmul(compact, vectors)
+        if training and self.flipout:
+            means, noise = tf.split(sums, 2, 1)
+            draws = keras.random.uniform((tf.shape(sums)[0], 1), -1, 1, seed=self.seed_generator)
+            sums = means + noise * tf.sign(draws)
         return tf.reshape(sums, [-1, *self.compute_output_shape(features.shape)[1:]])
 
     def embed_once(self, values: Any, fields: Any, kl_weights: Any, training: bool) -> tuple:
@@ -70,8 +78,12 @@ class FeatureEmbedding(VariationalEmbedding):
         groups = tf.math.unsorted_segment_max(fields, places, tf.size(distinct))
         return super().call(distinct, weights, groups, training), places
 
+    def sample(self, mean: Any, std: Any) -> Any:
+        """With flipout, the means and the noise side by side."""
+        return tf.concat([mean, self.noise(std)], 1) if self.flipout else super().sample(mean, std)
+
     def compute_output_shape(self, features_shape: tuple) -> tuple:
         return (features_shape[0], *[self.n_groups] * self.by_field, self.output_dim)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"by_field": self.by_field}
+        return super().get_config() | {"by_field": self.by_field, "flipout": self.flipout}

@@ -77,10 +77,12 @@ class VariationalEmbedding(keras.layers.Layer):
         return ops.take(self.embeddings, ids, axis=0)[:, : self.output_dim]
 
     def sample(self, mean: Any, std: Any) -> Any:
+        return mean + self.noise(std)
+
+    def noise(self, std: Any) -> Any:
         # Uniform noise of unit variance trains as well as normal noise, and is quicker.
-        return mean + std * keras.random.uniform(
-            ops.shape(mean), -(3**0.5), 3**0.5, seed=self.seed_generator
-        )
+        bound = 3**0.5
+        return std * keras.random.uniform(ops.shape(std), -bound, bound, seed=self.seed_generator)
 
     def posterior(self, rows: Any, weights: Any, groups: Any, training: bool) -> tuple[Any, Any]:
         """The means and deviations of rows of the table. In training their KL becomes a loss."""

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrec.data.encoded import EncodedData
+from tfrec.models.companions import Companions
 from tfrec.models.towers import READINGS
 from tfrec.ranking.history import readings
 from tfrec.training.batches import Batch, Batches
@@ -62,6 +63,7 @@ class ChoiceBatches:
             "user": EntityInputs("user", data.users, wanted),
         }
         self.kl_weight = kl_weight / max(1, len(pairs))
+        self.companions = Companions(data.items.features, pairs.user)
         self._uses = lru_cache(self._expected_uses)
         self._catalogue: dict[str, Any] = {}
 
@@ -87,8 +89,12 @@ class ChoiceBatches:
         self, block: Block, inputs: dict, targets: dict, rng: np.random.Generator
     ) -> None:
         shown, scale = block.masked(rng)
+        lone, companions = self.companions.draw(block, rng)
+        shown[lone], scale[lone] = False, 1.0
         for name in self.shown_readings:
-            inputs[name] = block.matrix(shown * self.readings[name][block.pairs])
+            values = self.readings[name][block.pairs]
+            inputs[name] = block.matrix(shown * values)
+            inputs[name][block.row[lone], companions] = values[lone]
         confidence, positive = (self.readings[x][block.pairs] for x in ("confidence", "positive"))
         weights = confidence * np.where(positive, 1, DISLIKED_TARGET) * scale
         probabilities = self._uses("item", len(block.users))[0][block.items]

@@ -7,6 +7,9 @@ import numpy as np
 
 from tfrec.training.optimizers import RowAdam
 
+UPDATE_STEP = 0.3  # of the learning rate, for a model that has been trained before
+WARM_UP = 0.3  # of a first training
+
 
 def check_finite(model: keras.Model) -> None:
     for weight in model.weights:
@@ -31,21 +34,29 @@ class StopOnDivergence(keras.callbacks.Callback):
         check_finite(self.model)
 
 
-class Anneal(keras.callbacks.Callback):
-    """Holds `RowAdam`'s step at `peak` for half of the training, and then lowers it to nothing."""
+class Schedule(keras.callbacks.Callback):
+    """Sets what changes over a training, before each step.
 
-    def __init__(self, peak: float) -> None:
+    `RowAdam`'s step is held for half of the training, and then lowered to nothing. A first training
+    also raises the model's `warm_up` weight, if it has one, from 0 to 1.
+    """
+
+    def __init__(self, updating: bool) -> None:
         super().__init__()
-        self.peak = peak
+        self.updating = updating
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.epoch = epoch
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        steps = self.params["steps"]
+        step, n_steps = self.epoch * steps + batch, self.params["epochs"] * steps
         if isinstance(self.model.optimizer, RowAdam):
-            steps = self.params["steps"]
-            done = (self.epoch * steps + batch) / (self.params["epochs"] * steps)
-            self.model.optimizer.annealing.value.assign(self.peak * min(1.0, 2 * (1 - done)))
+            peak = UPDATE_STEP if self.updating else 1.0
+            self.model.optimizer.annealing.value.assign(peak * min(1.0, 2 * (1 - step / n_steps)))
+        if self.model.warm_up is not None:
+            share = 1.0 if self.updating else (step + 1) / (WARM_UP * n_steps)
+            self.model.warm_up.value.assign(min(1.0, share))
 
 
 class Solve(keras.callbacks.Callback):

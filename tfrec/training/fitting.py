@@ -17,12 +17,11 @@ from tfrec.data.encoded import EncodedData
 from tfrec.data.storage import checksum
 from tfrec.runtime import refuse_forked
 from tfrec.training.batches import Batches, early_epochs
-from tfrec.training.callbacks import Anneal, Solve, StopOnDivergence
+from tfrec.training.callbacks import Schedule, Solve, StopOnDivergence
 from tfrec.training.checkpoint import Checkpoint
 from tfrec.training.feed import Feed
 from tfrec.training.trainer import Trainer
 
-UPDATE_STEP = 0.3  # of the learning rate, for a model that has been trained before
 # A rehearsal with this share of the steps ranks nearly as the whole training does. Small data gets
 # up to half of its steps, since tracing takes longer than all of them.
 REHEARSAL_SHARE = 0.15
@@ -86,7 +85,7 @@ def _train(
     if briefly:
         epochs, options["steps_per_epoch"] = _rehearsal(epochs, options["steps_per_epoch"] or steps)
     seed = [model.seed, int(model.optimizer.iterations.numpy())]
-    callbacks.insert(0, Anneal(UPDATE_STEP if updating else 1.0))
+    callbacks.insert(0, Schedule(updating))
     options = {"steps_per_epoch": steps, "initial_epoch": 0} | options | {"shuffle": False}
     backups = checkpoint and Checkpoint(checkpoint, _job_name(model, epochs, steps))
     with ExitStack() as stack:

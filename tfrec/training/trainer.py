@@ -18,6 +18,7 @@ from tfrec.training.optimizers import RowAdam, sum_repeats
 from tfrec.training.roles import weights_by_role
 from tfrec.training.term_means import TermMeans
 
+COLD = 0.1  # the weight of the layers' losses at the start of a warm-up
 HEAD_START = 3.0  # of the default optimizer: a row's first step is four times as long
 
 
@@ -56,6 +57,9 @@ class Trainer(keras.Model):
 
     #: What `predict` gives: "score", "rating" or "click".
     predicts = "score"
+    #: A weight that rises from 0 to 1 early in a first training, and the layers' losses with it.
+    #: Under their full KL term from the start, embeddings of little data would never leave zero.
+    warm_up: keras.Variable | None = None
     data: EncodedData
     state: TrainingState
     train_function: Any
@@ -209,7 +213,8 @@ class Trainer(keras.Model):
         if "prediction" in terms:
             self.compare_labels(targets["label"], terms.pop("prediction"))
         regularised = (x.regularizer(x) for x in self.trainable_weights if x.regularizer)
-        if training and (penalties := [*scope.losses, *regularised]):
+        warmth = 1.0 if self.warm_up is None else COLD + (1 - COLD) * self.warm_up
+        if training and (penalties := [*(warmth * x for x in scope.losses), *regularised]):
             terms["penalty"] = tf.add_n(penalties)
         loss, count = tf.add_n(list(terms.values())), targets.get("count", 1.0)
         self.metrics[0].update_state(loss, sample_weight=count)

@@ -3,12 +3,19 @@
 from collections.abc import Collection
 
 import numpy as np
+from scipy import sparse
 
 from tfrec.data.encoded import EncodedData
+from tfrec.data.fields import scale_columns
 from tfrec.models.afm import mood
 from tfrec.models.afm.network import Network
 from tfrec.models.choices import KL_WEIGHT, ChoiceBatches
 from tfrec.training.blocks import Block
+
+
+def _shared_values(features: sparse.csr_array) -> sparse.csr_array:
+    """Drops the values that only one row has, which could say nothing that its id can't."""
+    return scale_columns(features, np.bincount(features.indices, minlength=features.shape[1]) > 1)
 
 
 class AFMBatches(ChoiceBatches):
@@ -18,6 +25,8 @@ class AFMBatches(ChoiceBatches):
         super().__init__(data, chosen, wanted, KL_WEIGHT)
         self.network, self.scale = network, data.scale
         self.shown_readings = ["confidence", "liking"]
+        for side in self.sides.values():
+            side.features = _shared_values(side.features)
         if network.has_mood:
             pairs, rated = self.blocks.pairs, self.readings["rated"]
             deviation, used = self.readings["deviation"], rated > 0

@@ -62,3 +62,18 @@ class Evidence(keras.layers.Layer):
 
     def compute_output_shape(self, weights_shape: tuple, sketches_shape: tuple) -> tuple:
         return (weights_shape[0], self.n_fields + 1)
+
+
+@keras.saving.register_keras_serializable(package="tfrec")
+class GateOpening(keras.layers.Layer):
+    """Attention that lies between uniform and the gate's, by how far the gate is `open`.
+
+    A first training opens it slowly. Otherwise the field that is quickest to learn would take all
+    the attention, and the other slots would get no gradient with which to win it back.
+    """
+
+    def build(self, attention_shape: tuple) -> None:
+        self.open = self.add_weight(name="open", shape=(), initializer="ones", trainable=False)
+
+    def call(self, attention: Any) -> Any:
+        return self.open * attention + (1 - self.open) / attention.shape[1]

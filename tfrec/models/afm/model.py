@@ -81,6 +81,10 @@ class AFM(Recommender):
             kwargs.setdefault("learns_time", False)
         super().__init__(self.network.towers(), learning_rate=learning_rate, seed=seed, **kwargs)
 
+    @property
+    def warm_up(self) -> keras.Variable:  # type: ignore[override]
+        return self.network.opening.open
+
     # Training
 
     def before_fit(self, updating: bool) -> None:

@@ -45,7 +45,11 @@ class Objective:
             if not table.names:
                 return None
             settings = (table.width, width, len(table.names), FEATURE_LOG_PRIOR, next(seeds))
-            return FeatureEmbedding(*settings, side == "item", name=f"{name}_{side}_features")
+            # A chooser's p is made of the same slots that it is multiplied by.
+            flipout = (name, side) == ("choice", "item")
+            return FeatureEmbedding(
+                *settings, side == "item", flipout, name=f"{name}_{side}_features"
+            )
 
         self.name, self.dim, self.n_slots = name, dim, 1 + len(schema.items.names)
         self.interaction = DotInteraction(name=f"{name}_interaction")
@@ -99,6 +103,7 @@ class Network:
         self.choice, self.rating = self.objectives.get("choice"), self.objectives.get("rating")
         self.has_evidence = bool(self.choice and schema.items.names)
         self.has_mood = bool(self.rating and "time" in schema.roles)
+        self.opening = choice_layers.GateOpening(name="gate_opening")
         self.popularity = Lookup(rows, 1, name="popularity")
         if self.rating:
             item_width, user_width = self.rating.dim + 1, self.rating.dim + RATER_EXTRAS
@@ -211,7 +216,7 @@ class Network:
         if self.has_evidence:
             evidence = choice_layers.Evidence(name="evidence")(x["confidence"], x["history_sketch"])
         gate = GatedAttentionUnit(self.n_slots, GATE_PENALTY, name="gate")
-        attention = gate(ops.concatenate(users, 1), evidence=evidence)
+        attention = self.opening(gate(ops.concatenate(users, 1), evidence=evidence))
         return (
             ops.clip(attention, 1 / self.n_slots, 1 / self.n_slots) if self.uniform else attention
         )

@@ -8,7 +8,9 @@ import pandas as pd
 
 from tfrec.data.arrays import pair_keys
 from tfrec.data.encoded import EncodedData
+from tfrec.data.walks import TypedGraph
 from tfrec.models.choices import ChoiceBatches
+from tfrec.models.companions import Companions
 from tfrec.training.batches import Batch, Batches
 
 KL_WEIGHT = 0.85
@@ -20,6 +22,10 @@ class KTGANBatches(ChoiceBatches):
     def __init__(self, data: EncodedData, chosen: np.ndarray, wanted: Collection[str]) -> None:
         super().__init__(data, chosen, wanted, KL_WEIGHT, only_positive=True)
         pairs = self.blocks.pairs
+        if len(data.graph.triples) and self.companions.may_be_needed:
+            graph = TypedGraph.of(data)
+            edges = sum(graph.item_edges(name) for name in graph.distinct_relations())
+            self.companions = Companions(edges, pairs.user)
         self.held = pd.util.hash_array(pair_keys(pairs.user, pairs.item)) % HELD_OUT == 0
 
     def holding_out(self, batch_size: int | None) -> Batches:
