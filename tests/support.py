@@ -59,7 +59,7 @@ CASES = {
 }
 
 
-def build(name, data, **options):
+def build(name, data, /, **options):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* can't use ")
         if name == "TwoStage":

@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from tfrec import runtime  # isort: skip  # noqa: F401  (first, since it checks the backend)
 from tfrec import datasets, export, layers, models
 from tfrec.data.dataset import Dataset
 from tfrec.data.features import Category, Number, Text, Vector

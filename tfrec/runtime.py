@@ -2,13 +2,17 @@
 
 import os
 
-import keras
-import tensorflow as tf
+# Before Keras is imported, which would fail in its own way on a backend that is not installed.
+_backend = os.environ.get("KERAS_BACKEND") or "tensorflow"
+if _backend == "tensorflow":
+    import keras
+    import tensorflow as tf
 
-if keras.backend.backend() != "tensorflow":
+    _backend = keras.backend.backend()  # which a keras.json may have set
+if _backend != "tensorflow":
     raise ImportError(
-        f"tfrec needs Keras's TensorFlow backend, and this process has {keras.backend.backend()!r}."
-        " Set KERAS_BACKEND=tensorflow before Keras is imported."
+        f"tfrec needs Keras's TensorFlow backend, and this process has {_backend!r}. "
+        "Set KERAS_BACKEND=tensorflow before Keras is imported."
     )
 
 _first_process: int | None = None

@@ -1,10 +1,14 @@
 """The arguments of models' constructors: checking them, remembering them, and searching them."""
 
 import inspect
+import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any
+
+import keras
+import numpy as np
 
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
@@ -31,26 +35,54 @@ class ConstructorCall:
     arguments: dict[str, Any]
 
 
+class OwnName(str):
+    """A model's name that knows its model.
+
+    `keras.models.clone_model` calls a constructor with a copy of the graph and the name alone.
+    """
+
+    model: weakref.ref
+
+
+def own_name(model: keras.Model) -> OwnName:
+    name = OwnName(model.name)
+    name.model = weakref.ref(model)
+    return name
+
+
 def remembering(constructor: Callable) -> Callable:
     """Makes a constructor keep its arguments, unless that of a subclass has called it."""
     signature = inspect.signature(constructor)
 
     @wraps(constructor)
-    def construct(model: Any, *args: Any, **kwargs: Any) -> None:
-        if "constructor_call" not in vars(model):
-            bound = signature.bind(model, *args, **kwargs)
-            bound.apply_defaults()
-            named = {n: x for n, x in bound.arguments.items() if _is_named(signature.parameters[n])}
-            if any(not isinstance(x, Source) for x in bound.args[len(named) :]):
-                raise TypeError(f"Give {type(model).__name__} its arguments by name.")
-            given = named | bound.kwargs
-            del given[next(iter(named))]  # self
-            data = next((n for n, x in given.items() if isinstance(x, Source)), None)
-            arguments = {n: _frozen(x) for n, x in given.items() if n != data}
-            object.__setattr__(model, "constructor_call", ConstructorCall(arguments))
-        constructor(model, *args, **kwargs)
+    def construct(self: Any, *args: Any, **kwargs: Any) -> None:
+        if "constructor_call" not in vars(self):
+            if isinstance(kwargs.get("name"), OwnName) and args and isinstance(args[0], dict):
+                args, kwargs = _arguments_of_clone(kwargs["name"].model(), keras.Model(*args))
+            call = ConstructorCall(_by_name(signature.bind(self, *args, **kwargs)))
+            object.__setattr__(self, "constructor_call", call)
+        constructor(self, *args, **kwargs)
 
     return construct
+
+
+def _by_name(bound: inspect.BoundArguments) -> dict[str, Any]:
+    bound.apply_defaults()
+    named = {n: x for n, x in bound.arguments.items() if _is_named(bound.signature.parameters[n])}
+    if any(not isinstance(x, Source) for x in bound.args[len(named) :]):
+        raise TypeError(f"Give {type(bound.args[0]).__name__} its arguments by name.")
+    _, *given = (named | bound.kwargs).items()  # the first is self
+    return {name: _frozen(x) for name, x in given if not isinstance(x, Source)}
+
+
+def _arguments_of_clone(original: Any, graph: keras.Model) -> tuple[tuple, dict[str, Any]]:
+    """Those that build the same model again, with new weights and its events untrained."""
+    if [type(x) for x in graph.layers] != [type(x) for x in original.layers]:
+        raise ValueError("A clone_function can't change a whole model. Clone one of its towers.")
+    if members := original.members():
+        return (), original.arguments | {n: keras.models.clone_model(x) for n, x in members.items()}
+    events = replace(original.data.events, trained=np.zeros(len(original.data.events), bool))
+    return (original.data.with_events(events),), original.arguments
 
 
 def _is_named(parameter: inspect.Parameter) -> bool:

@@ -20,7 +20,7 @@ from tfrec.data.fields import Fields
 from tfrec.data.ids import id_column
 from tfrec.data.schema import Schema
 from tfrec.models import validation
-from tfrec.models.arguments import ConstructorCall, Source, remembering
+from tfrec.models.arguments import ConstructorCall, Source, own_name, remembering
 from tfrec.models.choices import KL_WEIGHT, ChoiceBatches, choice_loss
 from tfrec.models.saving import Saving
 from tfrec.models.time_terms.learning import learning_time_terms
@@ -99,6 +99,7 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
             "seed": self.arguments.get("seed") or 0,
         }
         super().__init__(inputs=dict(x), outputs=outputs, **(defaults | kwargs))
+        self.name = own_name(self)
         self.item_tower, self.profile_tower, self.user_tower, self.head = towers
         if learns_time is None:
             learns_time = not self.is_baseline and self.predicts != "click"
@@ -110,7 +111,8 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
         """Encodes and keeps the training data, and returns the sizes to build layers with."""
         refuse_forked()
         refuse_other_precision()
-        self.state = TrainingState(provisional=isinstance(data, Dataset))
+        self.state = getattr(self, "state", None) or TrainingState()
+        self.state.provisional = isinstance(data, Dataset)
         if isinstance(data, Dataset):
             self._warn_of_unused(data)
             data = EncodedData.of(data)
@@ -211,6 +213,10 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
             checkpoint: A folder for a backup after each epoch. An interrupted run resumes from it.
             **kwargs: Further arguments of Keras's `fit`, such as `verbose`.
         """
+        if isinstance(x, Dataset) and not hasattr(self, "data"):  # it was built from a config
+            if EncodedData.of(x).schema != self.schema:
+                raise ValueError("The model was made for other data. Build a new one from this.")
+            self.store_data(x)
         batched = (isinstance(given, tf.data.Dataset) for given in (x, validation_data))
         options, callbacks = settings.fit_options(kwargs, *batched), list(callbacks or [])
         if isinstance(validation_data, tf.data.Dataset):

@@ -163,7 +163,7 @@ def _shapes(arrays: list[Any]) -> list[tuple]:
 def _load_optimizer(model: Any, state: list[np.ndarray], layers: list[_Layer]) -> None:
     """The optimizer's slots were in the order of the graph, which their shapes give away."""
     variables = model.optimizer.variables
-    weights = [x for _, x in sorted(weights_by_role(model).items()) if x.trainable]
+    weights = model.trainable_weights
     if len(state) != len(variables) or not weights:
         return
     # Within a class, the path's number is the order of the graph.

@@ -3,11 +3,9 @@
 import inspect
 import io
 import json
-import uuid
-import weakref
 import zipfile
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +13,6 @@ import h5py
 import keras
 import numpy as np
 
-from tfrec.data.encoded import EncodedData
 from tfrec.data.schema import Schema
 from tfrec.data.storage import load_data, save_data
 from tfrec.files.atomic import replacing
@@ -25,8 +22,6 @@ from tfrec.training.roles import weights_by_role
 
 FORMAT_VERSION = 2
 WEIGHTS_FILE = "model.weights.h5"
-# `clone_model` goes through the config, which is too small for the data. It names it instead.
-_DATA_IN_MEMORY: weakref.WeakValueDictionary[str, EncodedData] = weakref.WeakValueDictionary()
 
 
 def check_format(version: int) -> None:
@@ -97,23 +92,15 @@ class Saving:
         return [name for name, _ in inspect.getmembers(type(self), inspect.isroutine)]
 
     def get_config(self: Any) -> dict[str, Any]:
-        config = {"format_version": FORMAT_VERSION, "schema": asdict(self.schema), **self.arguments}
-        if hasattr(self, "data"):
-            _DATA_IN_MEMORY[key := uuid.uuid4().hex] = self.data
-            config["data_in_memory"] = key
-        return config
+        return {"format_version": FORMAT_VERSION, "schema": asdict(self.schema), **self.arguments}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         arguments = dict(config)
         check_format(arguments.pop("format_version"))
-        source: Any = Schema.from_dict(arguments.pop("schema"))
-        if (data := _DATA_IN_MEMORY.get(arguments.pop("data_in_memory", ""))) is not None:
-            source = data.with_events(
-                replace(data.events, trained=np.zeros(len(data.events), bool))
-            )
+        schema = Schema.from_dict(arguments.pop("schema"))
         arguments = {n: keras.saving.deserialize_keras_object(x) for n, x in arguments.items()}
-        return cls(source, **arguments)  # type: ignore[call-arg]
+        return cls(schema, **arguments)  # type: ignore[call-arg]
 
     def save(self, filepath: str | Path, overwrite: bool = True) -> None:
         """Writes a `.keras` file, with the training events. A failure leaves the old file."""
@@ -123,8 +110,7 @@ class Saving:
         _check_overwrite(filepath, overwrite)
         # Keras's own writer would put the users' ids in the system's temporary folder.
         with replacing(filepath) as draft, zipfile.ZipFile(draft, "w") as archive:
-            config = json.dumps(keras.saving.serialize_keras_object(self))
-            config = json.loads(config, object_hook=_without_data_in_memory)
+            config = keras.saving.serialize_keras_object(self)
             archive.writestr("metadata.json", json.dumps({"keras_version": keras.__version__}))
             archive.writestr("config.json", json.dumps(config))
             with h5py.File(weights := io.BytesIO(), "w") as file:
@@ -191,10 +177,6 @@ class Saving:
 def _check_overwrite(filepath: str | Path, overwrite: bool) -> None:
     if not overwrite and Path(filepath).exists():
         raise FileExistsError(f"{filepath} exists, and overwrite is False.")
-
-
-def _without_data_in_memory(config: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in config.items() if name != "data_in_memory"}
 
 
 def _given_weights(model: Any, fitted: bool) -> None:

@@ -15,6 +15,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import ops
 
@@ -28,6 +29,7 @@ from tfrec.tracing import Traced
 Tensors = dict[str, Any]
 Equations = Callable[["Inputs"], Tensors]
 READINGS = ("seen", "positive", "confidence", "liked", "rated", "deviation", "liking")
+HISTORY_COLUMNS = (*SIGNALS, *READINGS, "age", "unfitted", "older", "fade")
 
 
 class Spec(NamedTuple):
@@ -81,7 +83,8 @@ class PicksInputs:
             chosen[name] = value = available.get(name)
             if value is None and not spec.optional:
                 raise ValueError(f"The input {name!r} is missing. Received: {list(available)}")
-            if isinstance(value, tf.Tensor):  # a traced function knows only the ranks
+            if isinstance(value, tf.Tensor | np.ndarray):  # a traced function knows only the ranks
+                value = ops.convert_to_tensor(value, spec.dtype)
                 chosen[name] = tf.ensure_shape(value, (None, *spec.shape))
         return chosen
 
@@ -105,6 +108,10 @@ class Tower(PicksInputs, keras.Model):
     def traced(self) -> Traced:
         """The tower as a graph, which computes only what leads to its outputs."""
         return Traced(lambda inputs: self(inputs))
+
+    def compute_output_spec(self, inputs: Tensors, **kwargs: Any) -> Tensors:
+        """Keras's own fails on an optional input that is None."""
+        return {name: keras.KerasTensor(x.shape, x.dtype) for name, x in self.output.items()}
 
     def output_specs(self, *leading: int | None) -> dict[str, Spec]:
         """Its outputs as another tower's inputs, with these axes after the first."""
@@ -178,7 +185,9 @@ class Towers(NamedTuple):
         tables = self.item.joined_to(x)
         shared = {name: ops.expand_dims(values, 0) for name, values in tables.items()}
         profiles = {} if self.profile is None else self.profile.joined_to(x)
-        users = self.user.joined_to(x, profiles | prefixed("history", shared))
+        optional = {name for name, spec in self.user.input_specs().items() if spec.optional}
+        left_out = dict.fromkeys(optional & {*HISTORY_COLUMNS, "timed"})
+        users = self.user.joined_to(x, profiles | prefixed("history", shared) | left_out)
         return self.head.joined_to(x, head_inputs(users, shared)) | prefixed("user", users)
 
 
@@ -195,9 +204,7 @@ def _entity_specs(side: str, table: TableSchema) -> dict[str, Spec]:
 
 def _history_specs(schema: Schema) -> dict[str, Spec]:
     categories = Spec((None, max(1, len(schema.context.named("Category")))), "int32")
-    return dict.fromkeys(
-        (*SIGNALS, *READINGS, "age", "unfitted", "older", "fade"), Spec((None,))
-    ) | {
+    return dict.fromkeys(HISTORY_COLUMNS, Spec((None,))) | {
         "history": Spec((None,), "int32"),
         "timed": Spec((1,)),
         "categories": categories,

@@ -1,7 +1,7 @@
 """Weights by the names of their roles, under which they are stored and copied."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 import keras
@@ -33,19 +33,23 @@ def split_number(name: str) -> tuple[str, int]:
     return stem, int(number or 0)
 
 
+def _roles(weights: list[keras.Variable]) -> list[str]:
+    paths = [weight.path.split("/") for weight in weights]
+    renumbered = renumbering(name for path in paths for name in path)
+    return ["/".join(map(renumbered, path)) for path in paths]
+
+
 def weights_by_role(model: keras.Model) -> dict[str, keras.Variable]:
     """Each weight under its layers' names and its own, such as "clicks/attention/salience"."""
-    paths = [weight.path.split("/") for weight in model.weights]
-    renumbered = renumbering(name for path in paths for name in path)
-    roles: dict[str, keras.Variable] = {}
-    for path, weight in zip(paths, model.weights, strict=True):
-        role = "/".join(map(renumbered, path))
-        if role in roles:
-            raise ValueError(
-                f"Two weights are named {role!r}. Give them or their layers two names."
-            )
-        roles[role] = weight
-    return roles
+    roles = _roles(model.weights)
+    for role, count in Counter(roles).items():
+        if count > 1:
+            raise ValueError(f"Two weights are named {role!r}. Rename one, or one of their layers.")
+    return dict(zip(roles, model.weights, strict=True))
+
+
+def in_role_order(weights: list[keras.Variable]) -> list[keras.Variable]:
+    return [weights[place] for place in np.argsort(_roles(weights), kind="stable")]
 
 
 def copy_weights(old: keras.Model, new: keras.Model, kept_users: np.ndarray | None = None) -> None:

@@ -62,10 +62,11 @@ def loss_name(loss: Any, accepted: list[str], model: str) -> str | None:
 
 
 def compile_options(optimizer: Any, options: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+    scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+    if scaled or getattr(optimizer, "loss_scale_factor", None):
         raise ValueError(
-            "LossScaleOptimizer is not supported: the models compute in float32, which needs no "
-            "scaling. Pass its inner optimizer."
+            "LossScaleOptimizer and loss_scale_factor are not supported: the models compute in "
+            "float32, which needs no scaling. Pass a plain optimizer."
         )
     return _without(options, _COMPILE) | {"jit_compile": False}
 

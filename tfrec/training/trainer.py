@@ -15,7 +15,7 @@ from tfrec.training import settings
 from tfrec.training.batches import Batches
 from tfrec.training.blocks import block_epochs
 from tfrec.training.optimizers import RowAdam, sum_repeats
-from tfrec.training.roles import weights_by_role
+from tfrec.training.roles import in_role_order
 from tfrec.training.term_means import TermMeans
 
 COLD = 0.1  # the weight of the layers' losses at the start of a warm-up
@@ -132,14 +132,20 @@ class Trainer(keras.Model):
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
 
+    @property
+    def trainable_weights(self) -> list[keras.Variable]:
+        """In an order that no edit of the graph changes, since the optimizer's state has it."""
+        return in_role_order(super().trainable_weights)
+
+    @property
+    def trainable_variables(self) -> list[keras.Variable]:
+        return self.trainable_weights
+
     def build_optimizer(self) -> None:
-        """Gives the optimizer its state, in an order that doesn't depend on the graph's."""
-        if self.optimizer.built:
-            return
-        weights = [x for _, x in sorted(weights_by_role(self).items()) if x.trainable]
-        options = {"tables": _tables(self)} if isinstance(self.optimizer, RowAdam) else {}
-        with self.distribute_strategy.scope():
-            self.optimizer.build(weights, **options)
+        if not self.optimizer.built:
+            options = {"tables": _tables(self)} if isinstance(self.optimizer, RowAdam) else {}
+            with self.distribute_strategy.scope():
+                self.optimizer.build(self.trainable_weights, **options)
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         # Keras would draw a batch here to build what is built, which fails on several workers.
@@ -190,7 +196,6 @@ class Trainer(keras.Model):
             terms = self._terms(data, training=True)
             # The replicas' gradients are added up.
             loss = terms["loss"] / self.distribute_strategy.num_replicas_in_sync
-            loss = self.optimizer.scale_loss(loss)
         gradients = tape.gradient(loss, self.trainable_weights)
         if not isinstance(self.optimizer, RowAdam):
             gradients = [sum_repeats(gradient) for gradient in gradients]
