@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import tfrec
 from tests.ranking.rule_cases import model_with_attributes
 from tests.support import fitted
 from tfrec.ranking.reasons import Reasons
@@ -35,7 +36,31 @@ def test_a_reason_is_the_part_of_explain_that_adds_most(name):
         if row.reason_kind == "history":
             assert row.reason_item == parts["value"][parts["part"] == "history"].iloc[0]
         if row.reason_kind == "feature":
-            assert row.reason_value in parts["value"][parts["part"] == row.reason_feature].tolist()
+            values = parts["value"][
+                (parts["part"] == row.reason_feature) & (parts["contribution"] > 0)
+            ]
+            assert row.reason_value == ", ".join(values[:2])
+
+
+@pytest.mark.parametrize("interaction", ["dot", "mlp"])
+def test_a_text_is_explained_by_the_words_that_add_most(interaction):
+    random, themes = np.random.default_rng(0), np.array(["garden", "küche", "party"])
+    log = pd.DataFrame({"user": np.arange(900) % 90, "time": np.arange(900)})
+    log["item"] = 3 * random.integers(0, 60, len(log)) + log["user"] % 3
+    colours = np.array(["red", "blue", "green", "pink"])
+    log["title"] = [f"The {colours[n % 4]} {themes[n % 3]} box, 12 cm" for n in log["item"]]
+    data = tfrec.Dataset(log, time="time", item_features={"title": tfrec.Text()})
+    model = tfrec.models.AFM(data, dim=8, interaction=interaction, learns_time=False)
+    model.fit(epochs=10, verbose=0)
+
+    lists = model.recommend(range(6), 2, reasons="structured").query("reason_kind == 'words'")
+    assert len(lists) >= 6
+    for row in lists.itertuples():
+        parts = model.explain(row.user, row.item).query("part == 'title' and contribution > 0")
+        words = [word for word in parts["value"] if word not in ("the", "12", "cm")][:2]
+        assert words[0] == themes[row.user % 3]
+        assert row.reason_value == ", ".join(words)
+        assert row.reason == f"It matches your interest in {' and '.join(map(repr, words))}."
 
 
 def test_a_stranger_is_told_of_no_taste():
@@ -78,8 +103,10 @@ def test_the_wording_of_each_kind():
         "history_items": np.array([index(items) if items else [0, 0] for items in leaders]),
         "repeat_interval": np.float32(days) * 86_400,
         "has_history": np.ones(len(cases), bool),
+        "slopes": np.zeros((len(cases), 1)),
     }
-    found = Reasons(data, names, False).frame(index([9] * len(cases)), evidence, structured=True)
+    reasons, items = Reasons(data, names, False), index([9] * len(cases))
+    found = reasons.frame(items, reasons.condensed(items, evidence), structured=True)
     assert found["reason"].tolist() == list(expected)
     assert found.loc[6, ["reason_kind", "reason_item", "reason_item_2"]].tolist() == [
         "history",

@@ -15,7 +15,8 @@ def evidence_for(
 
     Returns:
         Each as [rows, k, ...]: the "parts", the two "history_items" that add most (or 0), the
-        "history_total" of those that add anything, the "repeat_interval", and "has_history".
+        "history_total" of those that add anything, the "repeat_interval", "has_history", and the
+        "slopes" of the largest part that has any.
     """
 
     def of_place(item: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -27,16 +28,21 @@ def evidence_for(
             shares *= tf.cast(history > 0, tf.float32)
             best, places = tf.math.top_k(shares, 2)
             leaders, total = tf.where(best > 0, take(history, places), 0), tf.reduce_sum(shares, 1)
+        slopes = none[:, None]
+        if "slopes" in split:  # they are those of the parts right after the baseline
+            largest = tf.argmax(split["parts"][:, 1 : 1 + tf.shape(split["slopes"])[1]], 1)
+            slopes = tf.gather(split["slopes"], largest, batch_dims=1)
         return (
             split["parts"],
             leaders,
             total,
             tf.cast(split.get("repeat_interval", none), tf.float32),
+            slopes,
         )
 
-    dtypes = (tf.float32, tf.int32, tf.float32, tf.float32)
+    dtypes = (tf.float32, tf.int32, tf.float32, tf.float32, tf.float32)
     by_place = tf.map_fn(of_place, tf.transpose(items), fn_output_signature=dtypes)
-    names = ("parts", "history_items", "history_total", "repeat_interval")
+    names = ("parts", "history_items", "history_total", "repeat_interval", "slopes")
     evidence = {
         name: tf.transpose(values, [1, 0, *range(2, values.shape.rank)])
         for name, values in zip(names, by_place, strict=True)

@@ -30,7 +30,7 @@ def explain(asked: RequestBatches, item: Any) -> pd.DataFrame:
 def reason(asked: RequestBatches, item: Any) -> str:
     pipeline, index = asked.pipeline, _one_item(asked, item)
     evidence = pipeline.run("evidence", asked.request(np.arange(1)), index[None])
-    evidence = {name: values[0] for name, values in evidence.items()}
+    evidence = pipeline.reasons.condensed(index, {name: x[0] for name, x in evidence.items()})
     return pipeline.reasons.frame(index, evidence, structured=False)["reason"].iloc[0]
 
 

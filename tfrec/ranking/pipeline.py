@@ -69,7 +69,9 @@ class Pipeline:
     @cached_property
     def reasons(self) -> Reasons:
         model = self.scorer.model
-        return Reasons(self.data, self.scorer.part_names(), "graph" in getattr(model, "uses", ()))
+        uses_graph = "graph" in getattr(model, "uses", ())
+        value_vectors = getattr(model, "value_vectors", None)
+        return Reasons(self.data, self.scorer.part_names(), uses_graph, value_vectors)
 
     @cached_property
     def retired(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Why each listed item was chosen: the part that adds most to its score, beside the baseline."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -8,12 +9,12 @@ import pandas as pd
 from scipy import sparse
 
 from tfrec.data.encoded import EncodedData
-from tfrec.data.features import Category
+from tfrec.data.features import Category, Text
 from tfrec.ranking import wording
+from tfrec.ranking.leading_values import MOST_VALUES, LeadingValues
 
 BASELINE, HISTORY = "baseline", "history"  # names of parts
 TRENDING, BOUGHT_BEFORE = "trending", "bought before"
-MOST_VALUES = 3  # of one feature in a reason. An item with more has its feature named alone.
 SECONDS_PER_DAY = 86_400
 
 _KIND_OF_PART = {
@@ -32,23 +33,45 @@ class Reasons:
         data: The model's data.
         part_names: Those of the split of its score.
         uses_graph: Whether it scores by what an item has in common with those of a history.
+        value_vectors: See `LeadingValues`.
     """
 
-    def __init__(self, data: EncodedData, part_names: list[Any], uses_graph: bool) -> None:
+    def __init__(
+        self,
+        data: EncodedData,
+        part_names: list[Any],
+        uses_graph: bool,
+        value_vectors: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> None:
         self._data, self._uses_graph = data, uses_graph
+        self._values = LeadingValues(data.items, value_vectors)
         self._parts = np.array([*part_names, HISTORY], object)
         kinds = _KIND_OF_PART | {data.columns.item: "similar_users"}
         kinds |= {
-            field.name: "feature"
+            field.name: "words" if isinstance(field.feature, Text) else "feature"
             for field in data.items.fields
             if field.name not in (BASELINE, HISTORY)
         }
         self._kinds = np.array([kinds.get(name, "other") for name in self._parts], object)
+        positions = {field.name: n for n, field in enumerate(data.items.fields)}
+        self._fields = np.array([positions.get(name, -1) for name in self._parts])
+
+    def condensed(self, items: np.ndarray, evidence: dict[str, np.ndarray]) -> dict[str, Any]:
+        """A batch's evidence with its "slopes", which are large, turned into leading "values"."""
+        evidence = dict(evidence)
+        slopes, (part, kind) = evidence.pop("slopes"), self._leading_part(evidence)
+        rows = np.nonzero((kind == "feature") | (kind == "words"))
+        values = np.zeros((*items.shape, MOST_VALUES), np.int32)
+        values[rows] = self._values.of(items[rows], self._fields[part[rows]], slopes[rows])
+        return evidence | {"values": values}
 
     def frame(
         self, items: np.ndarray, evidence: dict[str, np.ndarray], structured: bool
     ) -> pd.DataFrame:
-        """The column `reason`, and if `structured` the columns that it is worded from."""
+        """The column `reason`, and if `structured` the columns that it is worded from.
+
+        The evidence must be `condensed`.
+        """
         facts = self._facts(items, evidence)
         first, second = (facts.pop(name).to_numpy() for name in ("item", "item_2"))
         columns = {
@@ -63,15 +86,19 @@ class Reasons:
             } | {f"reason_{name}": facts[name].array for name in ("feature", "value", "days")}
         return pd.DataFrame(columns)
 
+    def _leading_part(self, evidence: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The position of the part that adds most, and the kind of reason that it gives."""
+        totals = np.concatenate([evidence["parts"], evidence["history_total"][..., None]], -1)
+        totals[..., self._kinds == "popular"] = 0
+        # What a model expects of a stranger is no taste of theirs.
+        of_taste = np.isin(self._kinds, ["feature", "words", "similar_users"])
+        totals[~evidence["has_history"][..., None] & of_taste] = 0
+        part = totals.argmax(-1)
+        return part, np.where(totals.max(-1) > 0, self._kinds[part], "popular")
+
     def _facts(self, items: np.ndarray, evidence: dict[str, np.ndarray]) -> pd.DataFrame:
         evidence = evidence if len(items) else self._no_evidence()
-        totals = np.column_stack([evidence["parts"], evidence["history_total"]])
-        totals[:, self._kinds == "popular"] = 0
-        # What a model expects of a stranger is no taste of theirs.
-        of_taste = np.isin(self._kinds, ["feature", "similar_users"])
-        totals[np.ix_(~evidence["has_history"], of_taste)] = 0
-        part = totals.argmax(1)
-        kind = np.where(totals.max(1) > 0, self._kinds[part], "popular")
+        part, kind = self._leading_part(evidence)
 
         first, second = np.where(kind == "history", evidence["history_items"].T, 0)
         again = first == items
@@ -80,11 +107,14 @@ class Reasons:
         first = np.where(again, 0, first)
 
         feature, value = np.full((2, len(items)), None, object)
-        named = (kind == "feature") | (kind == "feedback") | (kind == "other")
+        named = np.isin(self._kinds, ["feature", "words", "feedback", "other"])[part] & (
+            kind != "popular"
+        )
         feature[named] = self._parts[part[named]]
-        for name, values in self._category_values.items():
-            rows = np.flatnonzero(feature == name)
-            value[rows] = values[items[rows]]
+        for place, columns in enumerate(evidence["values"].T):
+            rows = np.flatnonzero(columns)
+            labels = self._values.labels[columns[rows]]
+            value[rows] = value[rows] + wording.VALUE_SEPARATOR + labels if place else labels
         if self._uses_graph:
             rows = np.flatnonzero(first)
             feature[rows], value[rows] = self._rarest_shared(items[rows], first[rows])
@@ -102,7 +132,7 @@ class Reasons:
         none = np.zeros(0)
         evidence = {"parts": np.zeros((0, len(self._parts) - 1)), "has_history": none > 0}
         evidence |= {"history_items": np.zeros((0, 2), int), "history_total": none}
-        return evidence | {"repeat_interval": none}
+        return evidence | {"repeat_interval": none, "values": np.zeros((0, MOST_VALUES), int)}
 
     @cached_property
     def _shown(self) -> Any:
@@ -110,22 +140,6 @@ class Reasons:
         items = self._data.items
         shown = pd.Series([None, *items.vocabulary.ids.astype("str")], dtype="str")
         return wording.one_line(shown if items.names is None else items.names.fillna(shown)).array
-
-    @cached_property
-    def _category_values(self) -> dict[Any, np.ndarray]:
-        """For each `Category` among the parts, every item's values as one text, or None."""
-        found = {}
-        for field in self._data.items.fields:
-            if isinstance(field.feature, Category) and field.name in self._parts.tolist():
-                own = self._data.items.features[:, field.columns]
-                labels, counts = field.fitted.values.to_numpy(object), np.diff(own.indptr)
-                texts = np.full(len(counts), None, object)
-                for place in range(MOST_VALUES):
-                    rows = np.flatnonzero((counts > place) & (counts <= MOST_VALUES))
-                    more = labels[own.indices[own.indptr[rows] + place]]
-                    texts[rows] = texts[rows] + ", " + more if place else more
-                found[field.name] = texts
-        return found
 
     def _rarest_shared(self, items: np.ndarray, others: np.ndarray) -> np.ndarray:
         """The (feature, value) of the rarest trait that each pair has in common, or Nones."""

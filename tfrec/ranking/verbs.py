@@ -31,7 +31,8 @@ def recommend(asked: RequestBatches, filters: Filters, reasons: bool | str) -> p
     def answer(rows: np.ndarray) -> dict[str, np.ndarray]:
         request = asked.request(rows, batches.rules(rows))
         if reasons:
-            return pipeline.run("recommend_with_evidence", request)
+            found = pipeline.run("recommend_with_evidence", request)
+            return pipeline.reasons.condensed(found["items"], found)
         return pipeline.run("recommend", request)._asdict()
 
     max_rows = batches.max_rows(pipeline.users_at_once) if batches.candidates is None else None

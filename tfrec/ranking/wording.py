@@ -11,6 +11,7 @@ FEEDBACK_VERBS = {
     "like": "liked",
     "dislike": "disliked",
 }
+VALUE_SEPARATOR = ", "
 _FIXED = {
     "popular": "A good choice for most people.",
     "trending": "It is popular right now.",
@@ -50,9 +51,12 @@ def _around_items(kind: str, feature: Any, value: Any, days: float) -> tuple[str
         if pd.isna(value):
             return "Because you chose ", "."
         return "Like ", f", which you chose, it has the {subject} {value}."
-    if kind == "feature":
+    if kind in ("feature", "words"):
         if pd.isna(value):
             return f"It suits you for its {subject}.", ""
+        if kind == "words":
+            words = " and ".join(f"'{word}'" for word in value.split(VALUE_SEPARATOR))
+            return f"It matches your interest in {words}.", ""
         return f"It matches your taste in {subject} ({value}).", ""
     if kind == "feedback":
         return f"Based on what you {FEEDBACK_VERBS[feature]} before.", ""

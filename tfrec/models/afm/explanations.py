@@ -34,6 +34,12 @@ def by_slot(
     return {"parts": parts, "attention": users["attention"], "slopes": tf.concat(slopes, 2)}
 
 
+def value_vectors(network: Network, columns: np.ndarray) -> np.ndarray:
+    """The embeddings of these columns of the items' features, in the layout of "slopes"."""
+    tables = [x.item_features for x in network.objectives.values() if x.item_features]
+    return np.hstack([np.asarray(table.means(columns))[:, :-1] for table in tables])
+
+
 def by_value(
     network: Network, split: dict[str, np.ndarray], items: Entities, item: int
 ) -> pd.DataFrame:
@@ -49,8 +55,7 @@ def by_value(
     slots = items.fields.field_of_column[columns] + 1
     contributions = weights
     if len(columns):
-        tables = [x.item_features for x in network.objectives.values() if x.item_features]
-        vectors = np.hstack([table.means(columns)[:, :-1] for table in tables])
+        vectors = value_vectors(network, columns)
         contributions = weights * np.sum(vectors * split["slopes"][slots], 1)
     for slot, field in enumerate(items.fields, start=1):
         own = slots == slot

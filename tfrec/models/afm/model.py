@@ -141,5 +141,9 @@ class AFM(Recommender):
     def split_score(self, encoded: Encoded, item: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         return explanations.by_slot(self.network, self.head, encoded, item["vector"])
 
+    def value_vectors(self, columns: np.ndarray) -> np.ndarray:
+        """What reasons need in order to name the categories or words that add most."""
+        return explanations.value_vectors(self.network, columns)
+
     def describe_parts(self, split: dict[str, np.ndarray], item: int) -> pd.DataFrame:
         return explanations.by_value(self.network, split, self.data.items, item)
