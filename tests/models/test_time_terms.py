@@ -85,6 +85,19 @@ def test_a_visitor_gets_what_sells_now_and_an_old_model_keeps_that_list():
     assert ndcg(model, test) > 3 * ndcg(model, test, at="any")
 
 
+@pytest.mark.parametrize("one_basket", [False, True])
+def test_trends_are_learned_where_nobody_comes_back(one_basket):
+    log = timed_logs.fashions()
+    visits = log.assign(user=np.arange(len(log)) // 4)
+    if one_basket:
+        visits["time"] = visits.groupby("user")["time"].transform("min")
+    train, test = timed(visits).split_by_time(0.08)
+    model = solved(train)
+    for history in (None, [110]):  # an item that sells now
+        listed = model.recommend(-1, history=history)["item"]
+        assert test.interactions["item"].isin(listed).mean() > 0.4
+
+
 def test_a_new_item_gets_the_share_that_earlier_new_items_earned():
     log, rng = timed_logs.fashions(), np.random.default_rng(0)
     launch = ((log["time"] - timed_logs.START) / (4 * DAY)).astype(int)

@@ -15,7 +15,7 @@ import numpy as np
 
 from tfrec.data.encoded import EncodedData
 from tfrec.data.timeline import Clock, Timeline, has_own_positions
-from tfrec.models.time_terms.held_out import event_times, sample_moments
+from tfrec.models.time_terms.held_out import Moments, event_times, held_out_moments, sample_requests
 from tfrec.models.time_terms.scorer import TimedScorer
 from tfrec.models.time_terms.terms import TimeTerms
 from tfrec.models.time_terms.trends import fit_trend
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 CUTS = np.array([1, 0.4])  # periods ago. The later one teaches what comes soonest.
 SMALL_SAMPLE = 1 / 8  # of the usual one: enough for a mean, or to compare fades on the same users
-FEWEST_CHOICES = 50  # by returning users in the last period, to learn anything from
+FEWEST_EVENTS = 50  # in the last period, to learn anything from
 # In log-odds for each doubling of a count. It is large, since which of their own items a user
 # takes again depends far more on their habits than on their taste.
 COUNT_SLOPE = 3.0
@@ -84,10 +84,8 @@ def _learn(
 ) -> None:
     data, cuts = model.data, timeline.cuts(CUTS)
     held_out = event_times(data, clock.per_user) > cuts[0]
-    returning = np.isin(timeline.user, data.events.user[~held_out], kind="table")
-    chosen = timeline.take(returning & (timeline.time > cuts[0]) & (timeline.weight > 0))
     # A trained model keeps its terms, unless it has been given a whole period that is new to it.
-    if len(chosen) < FEWEST_CHOICES or data.events.trained[held_out].any():
+    if held_out.sum() < FEWEST_EVENTS or data.events.trained[held_out].any():
         return
     guests = data.guests.take(data.guests.columns["time"] <= cuts[0])
     earlier = replace(data, events=data.events.take(~held_out), guests=guests)
@@ -106,8 +104,8 @@ def fit_terms(
     )
     scorer = TimedScorer(model, anonymous=True)
     weighing = Weighing(scorer, timeline, cuts, model.seed)
-    active = [_active_users(timeline, cut) for cut in cuts]
-    sample = partial(sample_moments, model, model.data, clock, cuts, active, model.seed)
+    moments = held_out_moments(timeline, cuts)
+    sample = partial(sample_requests, model, clock, moments, cuts[0], model.seed)
     weighing.fit(sample(), weighing.best_fade_rate(sample(SMALL_SAMPLE)))
 
 
@@ -132,13 +130,13 @@ def _rehearsed(
             variable.assign(value)
 
 
-def _active_users(timeline: Timeline, after: float) -> np.ndarray:
-    return np.unique(timeline.user[(timeline.time > after) & (timeline.user > 0)])
-
-
 def _average_user(model: "Recommender", timeline: Timeline, clock: Clock) -> np.ndarray:
+    """Over those of the last period, as they are now."""
     scorer = TimedScorer(model, anonymous=True)
-    active, now = [_active_users(timeline, clock.now - clock.period)], np.array([clock.now])
-    batches = sample_moments(model, model.data, clock, now, active, model.seed, SMALL_SAMPLE)
-    inputs = (scorer.faded(scorer.user_inputs(moments.request)) for moments in batches)
+    users = np.unique(
+        timeline.user[(timeline.time >= clock.now - clock.period) & (timeline.user > 0)]
+    )
+    moments = Moments(users, np.full(len(users), clock.now))
+    batches = sample_requests(model, clock, moments, clock.now, model.seed, SMALL_SAMPLE)
+    inputs = (scorer.faded(scorer.user_inputs(request)) for _, request in batches)
     return np.vstack([model.user_tower(x)["vector"] for x in inputs]).mean(0)

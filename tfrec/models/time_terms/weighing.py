@@ -21,6 +21,7 @@ from tfrec.models.time_terms.held_out import Moments, next_choices
 from tfrec.models.time_terms.own_items import OwnItems
 from tfrec.models.time_terms.scorer import FADED_INPUTS, TimedScorer
 from tfrec.ranking.interface import Encoded
+from tfrec.ranking.request import Request
 from tfrec.training.softmax_regression import fit_softmax
 
 FADE_RATES = (0.0, 0.25, 1.0, 4.0, 32.0)  # for each period
@@ -103,11 +104,11 @@ class Weighing:
         odds = softmax(FLATTENING * self.tables["trend"][:, 1:], 1).mean(0)
         self.inclusion = np.append(0, np.minimum(1, OTHER_ITEMS * odds))
 
-    def _block(self, moments: Moments) -> Block:
-        pairs = tf.nest.map_structure(np.asarray, self.own_items.of(moments.request, 0.0))
+    def _block(self, moments: Moments, request: Request) -> Block:
+        pairs = tf.nest.map_structure(np.asarray, self.own_items.of(request, 0.0))
         n_rows, width = len(moments.users), np.count_nonzero(pairs["item"], 1).max()
         pairs = {name: values[:, :width] for name, values in pairs.items()}
-        row, item, is_new = next_choices(self.timeline, moments.users, self.cuts[moments.cut])
+        row, item, is_new = next_choices(self.timeline, moments.users, moments.at)
         rows = np.arange(n_rows)[:, None]
         repeated = np.isin(pair_keys(rows, pairs["item"]), pair_keys(row, item))
 
@@ -125,8 +126,8 @@ class Weighing:
         ]
         weights = np.sqrt(n_new) / n_new.clip(1, MOST_TARGETS)  # in all, as `choice_weights`
         return Block(
-            inputs=partial(self.scorer.user_inputs, moments.request),
-            cut=moments.cut[:, None],
+            inputs=partial(self.scorer.user_inputs, request),
+            cut=np.searchsorted(self.cuts, moments.at, "right")[:, None] - 1,
             items=np.hstack([np.tile(shared, (n_rows, 1)), targets]).astype(np.int32),
             n_shared=len(shared),
             offsets=np.hstack(offsets, dtype=np.float32),
@@ -136,11 +137,11 @@ class Weighing:
             repeated=repeated,
         )
 
-    def best_fade_rate(self, batches: Iterable[Moments]) -> float:
+    def best_fade_rate(self, batches: Iterable[tuple[Moments, Request]]) -> float:
         """The first rate that the next one doesn't improve on."""
         if not any(name in self.scorer.model.user_tower.input for name in FADED_INPUTS):
             return 0.0
-        blocks = [self._block(moments) for moments in batches]
+        blocks = [self._block(*batch) for batch in batches]
         for block in blocks:
             block.inputs = cache(block.inputs)
         best = self._fit_new_items(blocks, FADE_RATES[0])
@@ -151,8 +152,8 @@ class Weighing:
             best = tried
         return best.rate
 
-    def fit(self, batches: Iterable[Moments], rate: float) -> None:
-        blocks = [self._block(moments) for moments in batches]
+    def fit(self, batches: Iterable[tuple[Moments, Request]], rate: float) -> None:
+        blocks = [self._block(*batch) for batch in batches]
         terms, fit = self.terms, self._fit_new_items(blocks, rate)
         scales, (trend_weight, unsold) = np.split(fit.weights, [-2])
         kernel = scales.reshape(2, -1).T / fit.spread
