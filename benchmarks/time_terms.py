@@ -70,7 +70,7 @@ def variants(kind: type, task: tasks.Task, ablate: bool) -> Iterator[tuple[str, 
         yield "no repeat term", scores(model, task)
     terms.set_clock(None)
     model.weights_changed()
-    yield "no terms", scores(model, task)
+    yield "the trained model alone", scores(model, task)
 
 
 def _report(shop: str, kind: type, ablate: bool) -> None:

@@ -1,5 +1,6 @@
 """Trends, recency and repeats, on logs in which each is planted."""
 
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -9,7 +10,9 @@ import pytest
 import tfrec
 from tests import timed_logs
 from tests.support import all_scores, assert_same_lists
+from tfrec.data.encoded import EncodedData
 from tfrec.models import AFM, ALS, BuyAgain, Popularity, Trending
+from tfrec.models.time_terms.exposure import Exposure
 
 DAY = pd.Timedelta(days=1)
 USERS = [1, 2, 3]
@@ -93,9 +96,12 @@ def test_trends_are_learned_where_nobody_comes_back(one_basket):
         visits["time"] = visits.groupby("user")["time"].transform("min")
     train, test = timed(visits).split_by_time(0.08)
     model = solved(train)
-    for history in (None, [110]):  # an item that sells now
-        listed = model.recommend(-1, history=history)["item"]
-        assert test.interactions["item"].isin(listed).mean() > 0.4
+    for history in (None, [60, 100]):
+        ours, counted, timeless = (
+            test.interactions["item"].isin(x.recommend(-1, history=history)["item"]).mean()
+            for x in (model, Trending(train), Popularity(train))
+        )
+        assert ours > 0.8 * counted and ours > 3 * timeless
 
 
 def test_a_new_item_gets_the_share_that_earlier_new_items_earned():
@@ -177,9 +183,10 @@ def test_a_later_fit_moves_the_clock_and_learns_again_from_a_whole_new_period():
         assert (model.time_terms.repeat.kernel.numpy() != kernel).any() == learns
 
 
-def test_the_model_itself_trains_as_it_does_without_the_terms():
+def test_the_rehearsal_leaves_no_trace_in_the_model_itself():
     _, train, _ = fitted("changing_tastes")
-    plain, model = AFM(train, dim=8, learns_time=False), stepped()
+    plain, model = AFM(train, dim=8), stepped()
+    plain.around_training = lambda rehearse: nullcontext()
     assert plain.fit(epochs=40, verbose=0).history == model.history.history
     assert model.optimizer.iterations == plain.optimizer.iterations
     assert_same_lists(model.recommend(USERS, at="any"), plain.recommend(USERS), atol=1e-5)
@@ -222,3 +229,14 @@ def test_a_score_that_is_no_dot_product_gets_the_terms_too():
     best = model.recommend(1, 1, exclude_seen=False).iloc[0]
     parts = model.explain(1, int(best["item"]))
     assert parts["contribution"].sum() == pytest.approx(best["score"], abs=1e-3)
+
+
+def test_exposure_is_an_items_lift_in_the_times_of_a_user():
+    data = EncodedData.of(timed(timed_logs.fashions()))
+    users, items, times = data.events.user, data.events.item, data.events.columns["time"]
+    spells = pd.qcut(times, 16, labels=False)
+    counts = pd.crosstab(items, spells)
+    lifts = (counts + 1) / (np.outer(counts.sum(axis=1), counts.sum()) / len(items) + 1)
+    expected = np.log(lifts.T.loc[spells].groupby(users).mean())
+    found = Exposure.of(data).log_lifts(expected.index.to_numpy(), expected.columns.to_numpy())
+    np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -156,7 +156,8 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
         return True
 
     def batches(self, data: EncodedData, chosen: np.ndarray, batch_size: int | None) -> Batches:
-        return ChoiceBatches(data, chosen, self.input, KL_WEIGHT, True).batches(batch_size)
+        batches = ChoiceBatches(data, chosen, self.input, KL_WEIGHT, True)
+        return batches.apart_from_trends(bool(self.time_terms), data).batches(batch_size)
 
     def loss_terms(self, targets: dict, outputs: dict) -> dict[str, tf.Tensor]:
         return {"choice": choice_loss(outputs["score"], targets)}

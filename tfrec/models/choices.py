@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfrec.data.encoded import EncodedData
 from tfrec.models.companions import Companions
+from tfrec.models.time_terms.exposure import Exposure
 from tfrec.models.towers import READINGS
 from tfrec.ranking.history import readings
 from tfrec.training.batches import Batch, Batches
@@ -24,6 +25,8 @@ SHOWN_LOGIT = -30.0  # added for an item of the history, which leaves it no prob
 def sampled_log_softmax(scores: tf.Tensor, targets: dict) -> tf.Tensor:
     """The log probability of each item of a block, as if among all that the user was not shown."""
     offsets = SHOWN_LOGIT * tf.sign(targets["shown"]) - targets["log_inclusion_probability"]
+    if "log_exposure" in targets:
+        offsets += targets["log_exposure"]
     return tf.nn.log_softmax(scores + offsets)
 
 
@@ -66,6 +69,12 @@ class ChoiceBatches:
         self.companions = Companions(data.items.features, pairs.user)
         self._uses = lru_cache(self._expected_uses)
         self._catalogue: dict[str, Any] = {}
+        self.exposure: Exposure | None = None
+
+    def apart_from_trends(self, wanted: bool, data: EncodedData) -> Self:
+        """For a model whose time terms will supply the trends: it then learns only the rest."""
+        self.exposure = Exposure.of(data) if wanted else None
+        return self
 
     def batches(self, batch_size: int | None) -> Batches:
         return Batches.shuffled(self.blocks.runs, self.blocks.count(batch_size), self)
@@ -103,6 +112,8 @@ class ChoiceBatches:
             "chosen": block.matrix(weights * ~shown),
             "log_inclusion_probability": np.log(probabilities),
         }
+        if self.exposure is not None:
+            targets["log_exposure"] = self.exposure.log_lifts(block.users, block.items)
 
     def _items(self, block: Block) -> dict[str, Any]:
         if not (self.blocks.whole and self._catalogue):  # else every block has the same items

@@ -46,11 +46,8 @@ class Trending(Popularity):
     @property
     def half_life(self) -> float | None:
         """In seconds, or in the unit of times that are no dates. None if nothing fades."""
-        clock = self.time_terms.clock()
-        return (
-            clock
-            and clock.period * ITEM_HALF_LIVES[self.time_terms.trend.kernel[4:].numpy().argmax()]
-        )
+        clock, chosen = self.time_terms.clock(), self.time_terms.trend.kernel.numpy()[4:].argmax()
+        return None if clock is None else clock.period * ITEM_HALF_LIVES[chosen]
 
     def list_scores(self, counts: np.ndarray) -> np.ndarray:
         return np.log1p(counts)

@@ -110,7 +110,8 @@ class AFM(Recommender):
             network.rating_totals.table.assign(totals)
 
     def batches(self, data: EncodedData, chosen: np.ndarray, batch_size: int | None) -> Batches:
-        return AFMBatches(data, chosen, self.input, self.network).batches(batch_size)
+        batches = AFMBatches(data, chosen, self.input, self.network)
+        return batches.apart_from_trends(bool(self.time_terms), data).batches(batch_size)
 
     def loss_terms(self, targets: dict, outputs: dict) -> dict[str, tf.Tensor]:
         terms = {"choice": choice_loss(outputs["choice"], targets)} if self.network.choice else {}

@@ -192,6 +192,7 @@ class KTGAN(Recommender):
 
     def batches(self, data: EncodedData, chosen: np.ndarray, batch_size: int | None) -> Batches:
         batches = KTGANBatches(data, chosen, self.input)
+        batches.apart_from_trends(bool(self.time_terms), data)
         return batches.batches(batch_size) if self._updating() else batches.holding_out(batch_size)
 
     def loss_terms(self, targets: dict, outputs: dict) -> dict[str, tf.Tensor]:

@@ -200,8 +200,8 @@ class TimedScorer(Scorer):
             trending, lasting = tf.split(bias_scales * self.tables["biases"].rows(item), 2, 1)
             popularity = bias_scales[:, :1] * self.tables["popularity"].rows(column)
             if BASELINE in (names := super().part_names()):
-                split["parts"] += (lasting + popularity) * np.float32(
-                    [x == BASELINE for x in names]
+                split["parts"] += (lasting + popularity) * tf.one_hot(
+                    names.index(BASELINE), len(names)
                 )
                 trending -= popularity
             else:

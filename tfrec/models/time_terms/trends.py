@@ -6,9 +6,8 @@ from tfrec.data.timeline import ITEM_HALF_LIVES, Clock, Timeline
 from tfrec.layers import Trend
 from tfrec.training.softmax_regression import fit_softmax
 
-CUTS = np.arange(2, 18) / 4  # periods ago. One alone would learn one week's promotions.
-HORIZON = 2  # cuts, so half a period
-OLDER_WEIGHT = 0.92  # of a cut, against the next one
+CUTS = np.arange(1, 15) / 2  # periods ago. A few alone would learn those weeks' promotions.
+HORIZON = 2  # cuts, so one period
 MOST_ITEMS = 50_000  # a larger catalogue is sampled
 
 
@@ -37,8 +36,7 @@ def past_and_future(
     for k, (cut, end) in enumerate(zip(cuts, ends, strict=True)):
         rows = (later.time > cut) & (later.time <= end)
         chosen[k] = np.bincount(later.item[rows], choice_weights(later.user[rows]), len(items))
-    weights = OLDER_WEIGHT ** np.arange(len(cuts))[::-1, None]
-    return sample.item_counts(len(items), cuts, clock.period), weights * chosen
+    return sample.item_counts(len(items), cuts, clock.period), chosen
 
 
 def fit_trend(

@@ -1,0 +1,42 @@
+"""How popular each item was while each user was active, to keep trends out of their taste.
+
+Two items that sold in the same month share that month's customers. Embeddings would take this for
+a likeness, unless the training's softmax already knows what was selling when.
+"""
+
+import numpy as np
+
+from tfrec.data.encoded import EncodedData
+from tfrec.data.timeline import has_own_positions
+
+N_SPELLS = 16  # of equally many events: each is about half a period
+ASSUMED_EVENTS = 1.0  # added to an item's count in a spell, and to the count that was expected
+
+
+class Exposure:
+    """Each user's share of events in each spell of the log, and each item's lift in it."""
+
+    def __init__(self, data: EncodedData) -> None:
+        events, times = data.events, data.events.columns["time"]
+        spell = np.searchsorted(np.quantile(times, np.arange(1, N_SPELLS) / N_SPELLS), times)
+
+        def counts(indices: np.ndarray, size: int, weights: np.ndarray | None) -> np.ndarray:
+            found = np.bincount(indices.astype(int) * N_SPELLS + spell, weights, size * N_SPELLS)
+            return found.reshape(size, N_SPELLS).astype(np.float32)
+
+        users = counts(events.user, len(data.users), None)
+        items = counts(events.item, len(data.items), data.positive(events))
+        expected = np.outer(items.sum(1), items.sum(0) / max(1, items.sum()))
+        self._shares = users / users.sum(1, keepdims=True).clip(1)
+        self._lifts = (items + ASSUMED_EVENTS) / (expected + ASSUMED_EVENTS)
+
+    @classmethod
+    def of(cls, data: EncodedData) -> "Exposure | None":
+        """None unless users share a clock, and the data is in its order."""
+        if "time" not in data.events.columns or data.shuffled or has_own_positions(data):
+            return None
+        return cls(data)
+
+    def log_lifts(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """[users, items]: the log of an item's share in the user's times, over its usual share."""
+        return np.log(self._shares[users] @ self._lifts[items].T)
