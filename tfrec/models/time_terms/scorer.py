@@ -29,7 +29,7 @@ class TimedScorer(Scorer):
 
     The trend is one more column of the item table, and the repeat term touches only the user's
     own items. Item counts are as of the last fit, plus the events that came after it, and they
-    don't fade with `at`: that a model has heard of no later sales doesn't mean there were none.
+    don't fade with `at`: a model that has heard of no later sales can't tell that there were none.
     """
 
     def __init__(

@@ -196,12 +196,14 @@ class Weighing:
             terms = [part * trait[:, None] for part in parts for trait in of_users.T]
             terms += [self.tables["trend"][cells], self.counts["count"][cells] == 0]
             features.append(np.stack(terms, 2, dtype=np.float32).reshape(-1, len(terms)))
+        # A linear score of 0 means no evidence, and not that the user dislikes what is usual.
+        linear = scorer.model.score_scale != "log"
         weights, loss = fit_softmax(
             np.vstack(features),
             np.concatenate([np.full(*block.items.shape) for block in blocks]),
             np.concatenate([block.chosen.ravel() for block in blocks]),
             np.concatenate([block.offsets.ravel() for block in blocks]),
-            prior=np.array([ASSUMED_SCALE, 0, 0, 0, 1, 0]),
+            prior=np.array([ASSUMED_SCALE, 0, ASSUMED_SCALE * linear, 0, 1, 0]),
             precision=PRECISION,
             start=earlier.weights if earlier else None,
         )
