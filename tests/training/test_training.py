@@ -1,4 +1,5 @@
 import gc
+import warnings
 import weakref
 
 import keras
@@ -67,6 +68,15 @@ def test_the_gradients_of_id_tables_are_sparse(name):
     assert tables and all(
         isinstance(gradient, tf.IndexedSlices) for gradient in tape.gradient(loss, tables)
     )
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_every_trainable_weight_gets_a_gradient(name):
+    model = build(name, splits(name)[0])
+    model.compile(run_eagerly=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Gradients do not exist")
+        model.train_on_batch(*next(iter(model.to_tf_dataset(splits(name)[0]))))
 
 
 def test_least_squares_equals_the_closed_form():

@@ -240,9 +240,9 @@ class Network:
         assert profile is not None
         tables, read = item.joined_to(x), ("vector", "sketch")
         places = {name: x.add(name, Spec((None,), "int32")) for name in ("history", "target")}
-        # Histories get no noise. They would share it with the targets, and match them through it.
-        means = item(dict(x), training=False)
-        history = {f"history_{name}": ops.take(means[name], places["history"], 0) for name in read}
+        # Histories get noise of their own. They would match the targets through a shared draw.
+        others = item({name: x[name] for name in item.input if not name.endswith("_kl")})
+        history = {f"history_{name}": ops.take(others[name], places["history"], 0) for name in read}
         targets = {name: ops.take(tables[name], places["target"], 0) for name in read}
         # A row may know only what was known of its item at the time.
         targets["record"] = x.add("record", Spec((None, N_RECORD)))
