@@ -111,3 +111,16 @@ def test_online_retail_as_published(tfrec_, real_data):
     line = f"train {file} {columns} --item-name Description --model popularity --out m.keras"
     assert "Read 541,909 rows" in tfrec_(line)[1]
     assert 17850 in users()
+
+
+def test_a_databases_flags_a_quiet_hour_and_a_remembered_filter(tfrec_):
+    Path("day.csv").write_text("user,item,in_stock,land\n1,7,1,UK\n1,8,0,UK\n2,8,0,UK\n")
+    Path("hour.csv").write_text("user,item,in_stock,land\n,9,1,UK\n")
+    Path("pairs.csv").write_text("user,item\n2,7\n")
+    data = "day.csv --item-attribute in_stock --filter \"land = 'UK'\""
+    assert tfrec_(f"train {data} --model popularity --out m.keras")[0] == 0
+    assert "1 by guests" in tfrec_("update m.keras hour.csv")[1]
+    lists = tfrec_("recommend m.keras --users 3 --where in_stock=true")[1]
+    assert [line.split(",")[1] for line in lists.splitlines()[1:]] == ["7", "9"]
+    assert "remembers the filter" in tfrec_("evaluate m.keras pairs.csv")[2]
+    assert tfrec_("evaluate m.keras pairs.csv --filter ''")[0] == 0

@@ -163,6 +163,29 @@ def test_the_latest_value_in_the_log_wins(tmp_path):
     assert catalogue(held.extend(LOG[LOG["time"] < 3])) == latest
 
 
+@pytest.mark.parametrize("buyer", [2, None])
+def test_an_overlapping_file_does_not_undo_a_change_of_price(buyer):
+    log = pd.concat([LOG, pd.DataFrame([(buyer, "c", 9, 1, "Bowl", 2.0)], columns=LOG.columns)])
+    prices = pd.DataFrame({"item": ["a", "c"], "price": [50, 60]})
+    data = EncodedData.of(tfrec.Dataset(log, **IN_LOG)).extend(items=prices).extend(log)
+    assert [catalogue(data)[item][1] for item in "ac"] == [50, 60]
+    sold_again = pd.concat([log, log[-1:].assign(user=3, price=7.0)])
+    assert [catalogue(data.extend(sold_again))[item][1] for item in "ac"] == [50, 7]
+
+
+def test_held_rows_can_bring_a_new_attribute():
+    data = EncodedData.of(tfrec.Dataset(LOG, **IN_LOG | {"item_attributes": []}))
+    assert catalogue(data.extend(tfrec.Dataset(LOG, **IN_LOG)))["a"][1] == 5
+
+
+@pytest.mark.parametrize("users", [LOG["user"], "u" + LOG["user"].astype(str)])
+def test_a_later_file_may_have_only_guests(users):
+    data = EncodedData.of(tfrec.Dataset(LOG.assign(user=users), **IN_LOG))
+    later = data.extend(LOG[-1:].assign(user=None, item="d", time=10, title="Vase"))
+    assert (len(later.events), len(later.guests)) == (len(data.events), 1)
+    assert catalogue(later)["d"][0] == "Vase"
+
+
 def test_a_column_of_the_items_table_is_not_read_from_the_events():
     items = pd.DataFrame({"item": ["a"], "price": [70]})
     data = EncodedData.of(tfrec.Dataset(LOG, items=items, **IN_LOG)).extend(LOG)
@@ -223,6 +246,18 @@ def test_columns_may_be_numbered(tmp_path):
     model.save(tmp_path / "model.keras")
     lists = tfrec.load(tmp_path / "model.keras").extend(rows).recommend("a")
     assert lists[[1, 2]].to_numpy().tolist() == [["a", 2]]
+
+
+@pytest.mark.parametrize("name", ["user", "value", "part"])
+def test_a_name_may_not_overwrite_a_column_of_lists_or_explanations(name):
+    with pytest.raises(ValueError, match=f"item name column can't be called '{name}'"):
+        tfrec.Dataset(pd.DataFrame({"user": [1], "item": 1, name: [1]}), item_name=name)
+
+
+def test_items_that_are_named_by_their_ids_keep_them():
+    data = tfrec.Dataset(pd.DataFrame({"user": 1, "item": [7, 8]}), item_name="item")
+    lists = tfrec.models.Popularity(data).bought_together(7)
+    assert lists[["item", "similar"]].to_numpy().tolist() == [[7, 8]]
 
 
 @pytest.mark.parametrize("role", ["user", "item", "item_name"])

@@ -60,7 +60,12 @@ class Tables:
         options |= self._given(table, list(kinds), rating)
         try:
             frame = read_table(path, kinds, optional=optional, **options)
-        except ValueError:
+        except ValueError as error:
+            if "`filter` must" in str(error) and self.arguments.filter is None:
+                raise ValueError(
+                    f"{error} The model remembers the filter {options['filter']!r}. To read every "
+                    "row, give --filter ''."
+                ) from error
             if earlier.keys() <= options.keys():
                 raise
             frame = read_table(path, kinds, optional=optional, **earlier | options)

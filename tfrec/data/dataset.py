@@ -11,7 +11,7 @@ import pandas as pd
 
 from tfrec.data import tables
 from tfrec.data.arrays import places
-from tfrec.data.columns import Columns, as_frame, get_column, plain_name
+from tfrec.data.columns import Columns, as_frame, get_column, plain_name, refuse_cells
 from tfrec.data.features import Feature
 from tfrec.data.ids import match_id_types
 from tfrec.data.log import Log, Report, RowsSetAside
@@ -58,6 +58,8 @@ class Dataset:
         >>> train, test = data.split_random(0.2, seed=0)
     """
 
+    _needs_a_user = True
+
     def __init__(
         self,
         interactions: pd.DataFrame,
@@ -92,7 +94,7 @@ class Dataset:
         self.item_features = tables.checked_features(item_features)
         self.user_features = tables.checked_features(user_features)
         self.context = tables.checked_features(context)
-        self.item_name = plain_name(item_name)
+        self.item_name = None if item_name == item else plain_name(item_name)  # ids need no names
         if isinstance(item_attributes, str):
             item_attributes = [item_attributes]
         self.item_attributes = (
@@ -101,11 +103,13 @@ class Dataset:
         for name in (*columns.by_role().values(), *self.context):
             get_column(frame, name, "events")
 
-        named = [] if item_name is None else [self.item_name]
+        named = [] if self.item_name is None else [self.item_name]
         of_items = [*self.item_features, *named, *self.item_attributes]
         self.logged_item_columns = tables.logged_columns(of_items, items, frame, "items")
         self.logged_user_columns = tables.logged_columns(self.user_features, users, frame, "users")
         log = Log.of(frame, columns)
+        if self._needs_a_user and log.guest.all():
+            refuse_cells(frame[columns.user], log.guest, "has a missing id in every row")
         log, self.items = _with_table(log, items, columns.item, of_items)
         log, self.users = _with_table(log, users, columns.user, list(self.user_features))
         self.graph, self.links = tables.checked_graph(as_frame(graph), as_frame(links), item)
@@ -240,6 +244,12 @@ class Dataset:
         part = copy.copy(self)
         part._set_log(self.log.take(mask))
         return part
+
+
+class FurtherRows(Dataset):
+    """Rows for a model that has its users already. In a quiet hour, they may all be guests'."""
+
+    _needs_a_user = False
 
 
 def _checked_share(share: float) -> float:

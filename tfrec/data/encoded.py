@@ -10,7 +10,7 @@ from scipy import sparse
 
 from tfrec.data import growing
 from tfrec.data.columns import Columns, as_frame, get_column
-from tfrec.data.dataset import Dataset
+from tfrec.data.dataset import Dataset, FurtherRows
 from tfrec.data.entities import Entities
 from tfrec.data.events import Events, is_positive, parse_columns
 from tfrec.data.fields import Fields
@@ -240,7 +240,7 @@ class EncodedData:
     def as_dataset(self, events: pd.DataFrame, **tables: Any) -> Dataset:
         """A `Dataset` of further events and tables, under the names that this data uses."""
         names: dict[str, Any] = self.columns.by_role()
-        return Dataset(events, **names, **tables)
+        return FurtherRows(events, **names, **tables)
 
 
 def _require_events(data: Dataset) -> None:

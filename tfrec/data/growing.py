@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from tfrec.data.arrays import marked
 from tfrec.data.dataset import Dataset
@@ -28,17 +29,18 @@ def with_dataset(data: "EncodedData", more: Dataset) -> "EncodedData":
     bought = log.take(log.weights > 0)
     of_users = bought.take(~bought.guest)
 
+    resent = _resent(data, bought)
     user_table, user = more.users, data.columns.user
     if user_table is not None and len(forgotten):
         gone = Vocabulary.of(forgotten).encode(user_table[user]) > 0
         user_table = user_table[~gone | user_table[user].isin(of_users.frame[user]).to_numpy()]
     users = data.users.expecting(None, [], more.logged_user_columns)
     users = users.grow(of_users.frame, user_table)
-    users = _with_logged_values(users, of_users, user_table, data, "user")
+    users = _with_logged_values(users, of_users, resent[~bought.guest], user_table, data, "user")
 
     items = data.items.expecting(more.item_name, more.item_attributes, more.logged_item_columns)
     items = items.grow(bought.frame, more.items).grow(more.links, None)
-    items = _with_logged_values(items, bought, more.items, data, "item")
+    items = _with_logged_values(items, bought, resent, more.items, data, "item")
 
     grown = replace(
         data,
@@ -81,9 +83,7 @@ def admitted(data: "EncodedData", log: Log) -> tuple[Log, pd.Series]:
 
 def with_rows(data: "EncodedData", log: Log) -> tuple["EncodedData", np.ndarray]:
     """The data with a log's events, guests and returns, and a mask of its events among all."""
-    users = np.zeros(len(log), np.int32)
-    users[~log.guest] = data.users.vocabulary.encode(log.take(~log.guest).frame[data.columns.user])
-    items = data.items.vocabulary.encode(log.frame[data.columns.item])
+    users, items = _indices(data, log)
     known = (users > 0) & (items > 0)
     if not known[log.is_event].all():
         raise ValueError(
@@ -107,10 +107,41 @@ def with_rows(data: "EncodedData", log: Log) -> tuple["EncodedData", np.ndarray]
     return replace(data, events=events, guests=guests, ledger=ledger), given
 
 
+def _indices(data: "EncodedData", log: Log) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's user and item, with 0 for a guest or an unknown id."""
+    users = np.zeros(len(log), np.int32)
+    users[~log.guest] = data.users.vocabulary.encode(log.take(~log.guest).frame[data.columns.user])
+    return users, data.items.vocabulary.encode(log.frame[data.columns.item])
+
+
+def _resent(data: "EncodedData", log: Log) -> np.ndarray:
+    """Marks the rows whose logged values the data has had. Only times can tell."""
+    if "time" not in data.events.columns or not (data.users.logged or data.items.logged):
+        return np.zeros(len(log), bool)
+    start = log.times.min(initial=np.inf) - 1  # a finer unit may put a row a moment after its twin
+    events, ledger, guests = (
+        rows.take(rows.columns["time"] > start) if len(rows) else rows
+        for rows in (data.events, data.ledger, data.guests)
+    )
+    users, items = _indices(data, log)
+    users[(users == 0) & ~log.guest] = len(data.users)  # a new user is no guest
+    no_context = sparse.csr_array((len(log), 1))
+    given = Events(users, items, log.parsed, no_context, np.zeros(len(log), bool))
+    return undo_returns(events, ledger).append(guests).twins(given) >= 0
+
+
 def _with_logged_values(
-    entities: Entities, log: Log, table: pd.DataFrame | None, data: "EncodedData", side: str
+    entities: Entities,
+    log: Log,
+    resent: np.ndarray,
+    table: pd.DataFrame | None,
+    data: "EncodedData",
+    side: str,
 ) -> Entities:
-    """Gives each user or item its latest values in the log, unless the data has a later row."""
+    """Gives each user or item its latest values in the log, unless the data has a later row.
+
+    A row that is sent again is no news, and must not undo what a table has changed since.
+    """
     key = entities.vocabulary.name
     names = [
         name
@@ -123,7 +154,11 @@ def _with_logged_values(
     if "time" in data.events.columns:
         for held in (data.events, data.guests):
             np.maximum.at(newest, getattr(held, side), held.columns["time"])
-    for values, times in log.latest_values(key, names):
+    read_before = [name for name in names if name in getattr(data, f"{side}s").logged]
+    found = [*log.take(~resent).latest_values(key, read_before)] if read_before else []
+    if added := [name for name in names if name not in read_before]:
+        found += log.latest_values(key, added)
+    for values, times in found:
         current = times >= newest[entities.vocabulary.encode(values[key])]
         entities = entities.grow(None, values[current])
     return entities

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from tfrec.data.columns import Columns, blank_cells, refuse_cells
+from tfrec.data.columns import Columns, blank_cells
 from tfrec.data.events import parse_columns
 from tfrec.data.ids import missing_ids, tidy_ids
 from tfrec.data.returns import net_weights, returned_pairs
@@ -66,10 +66,8 @@ class Log:
     @classmethod
     def of(cls, frame: pd.DataFrame, columns: Columns) -> "Log":
         frame = frame.copy(deep=False)  # so that the caller's later edits don't reach the data
-        users = frame[columns.user]
-        guest = missing_ids(users)
-        refuse_cells(users, guest & guest.all(), "has a missing id in every row")
-        frame[columns.user] = tidy_ids(users, guest)
+        guest = missing_ids(frame[columns.user])
+        frame[columns.user] = tidy_ids(frame[columns.user], guest)
         frame[columns.item] = tidy_ids(frame[columns.item], np.zeros(len(frame), bool))
         if columns.time is not None and columns.dated is None:
             columns = replace(columns, dated=is_dated(frame[columns.time]))

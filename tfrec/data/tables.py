@@ -24,14 +24,20 @@ LIST_COLUMNS = (
     "reason_value",
     "reason_days",
 )
+# `explain` has these beside the item's name.
+EXPLAIN_COLUMNS = ("part", "contribution", "value", "attention")
 
 
-def refuse_list_columns(**names: str | None) -> None:
-    for role, name in names.items():
-        if name in LIST_COLUMNS:
+def refuse_list_columns(user: str, item: str, item_name: str | None) -> None:
+    for role, name, taken in (
+        ("user", user, LIST_COLUMNS),
+        ("item", item, LIST_COLUMNS),
+        ("item_name", item_name, (*LIST_COLUMNS, *EXPLAIN_COLUMNS, user)),
+    ):
+        if name in taken:
             raise ValueError(
-                f"The {role.replace('_', ' ')} column can't be called {name!r}, because lists of "
-                f"recommendations have a column of that name. Rename it, to '{name}_{role}' say."
+                f"The {role.replace('_', ' ')} column can't be called {name!r}, because lists or "
+                f"explanations have a column of that name. Rename it, to '{name}_{role}' say."
             )
 
 

@@ -192,6 +192,8 @@ def _is_number(value: Any) -> bool:
 
 def _label(attribute: Any, kind: str, value: Any) -> str:
     """The value as `Attribute.labels` would have it."""
+    if kind == "number" and isinstance(value, str):  # a database writes its flags as 0 and 1
+        value = {"true": 1, "yes": 1, "false": 0, "no": 0}.get(value.lower(), value)
     text = label(_number(attribute, kind, value) if kind in ORDERED else value)
     if not text:
         raise ValueError(f"A rule on {attribute!r} has a missing value: {value!r}")
