@@ -56,6 +56,14 @@ def test_rules_shape_the_lists_and_where_also_the_targets():
         recall(model, events(eve="a"), where={"brand": "y"})
 
 
+def test_where_judges_a_new_item_by_the_attributes_in_its_rows():
+    log = events(ann="ab", eve="ayz").assign(brand=list("pqpqp"), time=range(5))
+    train, test = Dataset(log, time="time", item_attributes=["brand"]).split_by_time(at=2)
+    for rows in (test, log[2:]):  # y is of another brand, and z is a miss
+        assert recall(Popularity(train), rows, where={"brand": "p"}) == 1 / 2
+    assert recall(Popularity(train), log[2:][["user", "item"]], where={"brand": "p"}) == 1 / 3
+
+
 def test_a_user_with_only_repeats_is_not_counted(model):
     assert recall(model, events(ann="b", bob="a")) == 1
 

@@ -7,6 +7,7 @@ import pytest
 import tfrec
 from tests.ranking.rule_cases import model_with_attributes
 from tests.support import fitted
+from tfrec.data.encoded import EncodedData
 from tfrec.ranking.reasons import Reasons
 
 PART_OF_KIND = {
@@ -65,7 +66,20 @@ def test_a_text_is_explained_by_the_words_that_add_most(interaction):
 
 def test_a_stranger_is_told_of_no_taste():
     kinds = fitted("AFM").recommend(10**6, reasons="structured")["reason_kind"]
-    assert set(kinds) <= {"popular", "trending"}
+    assert set(kinds) <= {"popular", "trending", "untried"}
+
+
+def test_an_item_that_nobody_chose_is_not_called_popular():
+    log = pd.DataFrame({"user": [1, None], "item": ["sold", "sold to a guest"]})
+    with pytest.warns(UserWarning, match="guests"):
+        data = EncodedData.of(tfrec.Dataset(log, items=pd.DataFrame({"item": ["unsold"]})))
+    reasons = Reasons(data, ["trending"], False)
+    items = data.items.vocabulary.encode([*log["item"], "unsold"])
+    evidence = dict.fromkeys(("history_total", "repeat_interval"), np.zeros(3))
+    evidence |= {"parts": np.ones((3, 1)), "slopes": np.zeros((3, 1))}
+    evidence |= {"history_items": np.zeros((3, 2), int), "has_history": np.ones(3, bool)}
+    found = reasons.frame(items, reasons.condensed(items, evidence), structured=False)["reason"]
+    assert found.tolist() == ["It is popular right now."] * 2 + ["Be the first to try it."]
 
 
 def test_no_rows_still_have_the_columns():

@@ -17,7 +17,8 @@ def evaluate(arguments: Namespace) -> None:
     model = load(local_path(arguments.model))
     data, tables = model.data, Tables(arguments)
     layout = Layout.of_model(tables, data)
-    test = layout.events("events", ["user", "item", "rating", "click"], list(data.context.features))
+    more = [*data.context.features, *(data.items.logged if arguments.where else ())]
+    test = layout.events("events", ["user", "item", "rating", "click"], more)
     options = list_options(arguments, layout, data)
     with tables.naming():
         result = evaluation.Evaluation(model, test, arguments.metrics, **options)

@@ -9,6 +9,7 @@ import pandas as pd
 from tfrec.data.arrays import pair_keys
 from tfrec.data.columns import as_frame, get_column
 from tfrec.data.dataset import Dataset
+from tfrec.data.entities import Entities
 from tfrec.data.events import Events, is_positive, is_seen
 from tfrec.evaluation.leaks import refuse_held_rows
 from tfrec.evaluation.metrics import NothingToMeasureError
@@ -136,8 +137,8 @@ class HeldOut:
             ruled_out["are not among the candidates"] = ~self._listed(pairs, options["candidates"])
         if "exclude" in options:
             ruled_out["are in exclude"] = self._listed(pairs, options["exclude"])
-        # Nothing is known against an item that is not in the catalogue, so it stays a target.
-        items, indices = self.model.data.items, pairs["item"].to_numpy()
+        # Nothing is known against an item that is not in this catalogue, so it stays a target.
+        items, indices = self._catalogue(), pairs["item"].to_numpy()
         known = indices < len(items)
         indices = np.where(known, indices, 0)
         users = self.user_ids[pairs["owner"]].to_series()
@@ -151,6 +152,19 @@ class HeldOut:
                 f"{', and '.join(causes)}."
             )
         return pairs[kept]
+
+    def _catalogue(self) -> Entities:
+        """The model's items and, if the test rows have their attributes, those that are new."""
+        items, events = self.model.data.items, self.test.log.take(self.test.log.is_event)
+        logged = [name for name in items.logged if name in items.attributes]
+        if "where" not in self.options or not logged or not set(logged) <= set(events.frame):
+            return items
+        key = events.columns.item
+        new = events.take(items.vocabulary.encode(events.frame[key]) == 0)
+        items = items.grow(self.model.frame_of(self.test), None)
+        for values, _ in new.latest_values(key, logged):
+            items = items.grow(None, values.rename(columns={key: self.items.name}))
+        return items
 
     def _listed(self, pairs: pd.DataFrame, given: Any) -> np.ndarray:
         """Marks the pairs that an allow or deny list names."""

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from tfrec.data.arrays import marked
 from tfrec.data.encoded import EncodedData
 from tfrec.data.features import Category, Text
 from tfrec.ranking import wording
@@ -100,6 +101,9 @@ class Reasons:
         evidence = evidence if len(items) else self._no_evidence()
         part, kind = self._leading_part(evidence)
 
+        # A model may expect much of an item that has just arrived, but nobody has chosen it yet.
+        kind[((kind == "trending") | (kind == "similar_users")) & ~self._chosen[items]] = "untried"
+
         first, second = np.where(kind == "history", evidence["history_items"].T, 0)
         again = first == items
         kind[again] = "bought_before"
@@ -133,6 +137,13 @@ class Reasons:
         evidence = {"parts": np.zeros((0, len(self._parts) - 1)), "has_history": none > 0}
         evidence |= {"history_items": np.zeros((0, 2), int), "history_total": none}
         return evidence | {"repeat_interval": none, "values": np.zeros((0, MOST_VALUES), int)}
+
+    @cached_property
+    def _chosen(self) -> np.ndarray:
+        """Marks the items that a user or a guest has a positive event with."""
+        data = self._data
+        chosen = [events.item[data.positive(events)] for events in (data.events, data.guests)]
+        return marked(np.concatenate(chosen), len(data.items))
 
     @cached_property
     def _shown(self) -> Any:

@@ -15,6 +15,7 @@ VALUE_SEPARATOR = ", "
 _FIXED = {
     "popular": "A good choice for most people.",
     "trending": "It is popular right now.",
+    "untried": "Be the first to try it.",
     "similar_users": "People with tastes like yours chose it.",
     "own_tags": "It matches your tags.",
     "bought_before": "You have chosen this before.",
