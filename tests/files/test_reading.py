@@ -11,6 +11,7 @@ CLEAN = """user,item,rating,time
 NA,2,4,2024-02-01
 7,3,,2024-02-03
 """
+WESTERN_NOTICE = pytest.mark.filterwarnings("ignore:.*read as Windows-1252")
 EXPECTED = pd.DataFrame(
     {
         "user": ["007", "NA", "7"],
@@ -192,6 +193,7 @@ def test_quoted_text_comes_back_as_it_was(tmp_path, dialect, n_before):
     assert read(tmp_path, text)["title"].tolist() == titles
 
 
+@WESTERN_NOTICE
 @pytest.mark.parametrize("n_before", [0, 50_000])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_usual_encodings_need_no_option(tmp_path, encoding, n_before):
@@ -200,10 +202,46 @@ def test_usual_encodings_need_no_option(tmp_path, encoding, n_before):
     assert read(tmp_path, text.encode(encoding))["title"].tolist() == titles
 
 
+@WESTERN_NOTICE
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("title", ["€5", "½", "Café “Noir”", "Zoë"])
 def test_one_sign_is_enough_to_tell_the_encoding(tmp_path, title, encoding):
     assert read(tmp_path, f"n,title\n1,{title}\n".encode(encoding))["title"][0] == title
+
+
+@pytest.mark.parametrize("n_before", [0, 50_000])
+@pytest.mark.parametrize(
+    ("title", "encoding"),
+    [
+        ("Świeży chleb i masło", "cp1250"),
+        ("Ručník a hrneček", "cp1250"),
+        ("Kőműves", "cp1250"),
+        ("绿茶", "gbk"),
+        ("綠茶", "big5"),
+    ],
+)
+def test_other_code_pages_are_refused_until_they_are_named(tmp_path, title, encoding, n_before):
+    data = ("n,title\n" + "1,Tea\n" * n_before + f"2,{title}\n").encode(encoding)
+    with pytest.raises(ValueError, match="encoding is unclear"):
+        read(tmp_path, data)
+    assert read(tmp_path, data, encoding=encoding)["title"].iloc[-1] == title
+
+
+def test_a_guessed_code_page_is_announced(tmp_path):
+    with pytest.warns(UnicodeWarning, match=r"\[1\].csv was read as Windows-1252. If 'Müller'"):
+        read(tmp_path, "n,name\n1,Ann Müller\n".encode("cp1252"))
+
+
+def test_a_late_line_in_another_encoding_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="right `encoding`"):
+        read(tmp_path, ("n,name\n" + "1,Zoë\n" * 500).encode() + "2,Zoë\n".encode("cp1252"))
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("row", ["3", '3,"Tin'])
+def test_a_broken_line_is_named_whatever_the_line_ends(tmp_path, row, end):
+    with pytest.raises(ValueError, match="line 5 "):
+        read(tmp_path, end.join(["n,title", '1,"Tea"', "", "2,Rum", row, "4,Gin", ""]))
 
 
 def test_rows_above_a_later_header_are_not_taken_for_a_title(tmp_path):

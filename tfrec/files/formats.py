@@ -1,5 +1,6 @@
 """The tables in one file, whatever its format."""
 
+import csv
 import glob
 import io
 import zipfile
@@ -15,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfrec.files.delimited import read_delimited, to_utf8
-from tfrec.files.headers import TOP_ROWS, Wanted, find_header, key, under_header
+from tfrec.files.headers import Wanted, key
 from tfrec.files.paths import is_data, split_member
 
 PARQUET = (".parquet", ".pq")
@@ -43,7 +44,7 @@ def tables_in(
             yield "", _json(source)
         else:
             stream = pa.input_stream(source, "gzip" if name.lower().endswith(".gz") else "detect")
-            yield "", read_delimited(to_utf8(stream.read(), encoding), sep, wanted)
+            yield "", read_delimited(to_utf8(stream.read(), encoding, name), sep, wanted)
 
     if file.suffix.lower() != ".zip":
         yield from parsed(str(file), file, member)
@@ -64,10 +65,8 @@ def _matching(names: list[str], pattern: str) -> list[str]:
 def _sheets(source: Any, pattern: str, wanted: Wanted) -> Iterator[tuple[str, pd.DataFrame]]:
     book = pd.read_excel(source, None, header=None, dtype="str", na_filter=False, engine="calamine")
     for name in _matching([name for name, cells in book.items() if cells.size], pattern):
-        top = book[name].head(TOP_ROWS).to_numpy().tolist()
-        place = find_header(top, len(top[0]), wanted)
-        header, start = (None, 0) if place is None else (top[place], place + 1)
-        yield name, under_header(book[name][start:].replace("", None), header, wanted)
+        text = book[name].to_csv(sep=";", header=False, index=False, quoting=csv.QUOTE_ALL)
+        yield name, read_delimited(text.encode(), ";", wanted)
 
 
 def _parquet(source: Any, path: Path, wanted: Wanted) -> pd.DataFrame:

@@ -4,10 +4,12 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 TOP_ROWS = 30  # enough to hold a title, the header and some rows
-SPACES = " \t\xa0\ufeff"  # around a cell; joined files have byte-order marks within
+_SPACES = " \t\xa0\ufeff"  # around a cell; joined files have byte-order marks within
 _NUMBER = re.compile(r"\s*[-+]?[0-9][-0-9.,:/ TZ+]*")  # or a date
 
 
@@ -39,19 +41,17 @@ def find_header(rows: list[list[str]], width: int, wanted: Wanted) -> int | None
     return full[0] if numeric > 1 or not by_place else None
 
 
-def under_header(
-    body: pd.DataFrame, header: list[str] | None, wanted: Wanted, spaces: str = SPACES
-) -> pd.DataFrame:
+def under_header(body: pa.Table, header: list[str] | None, wanted: Wanted) -> pd.DataFrame:
     """The cells, trimmed and named, without blank rows or the repeated headers of joined files."""
-    frame = pd.DataFrame({n: _trimmed(body[x], spaces) for n, x in enumerate(body)}, copy=False)
+    frame = pd.DataFrame(dict(enumerate(map(_trimmed, body.columns))), copy=False)
     labels = [cell.strip() for cell in header or [""] * frame.shape[1]]
     if (suspect := frame[0].isna() | (frame[0] == labels[0])).any():
         rows = frame[suspect].fillna("")
-        frame = frame.drop(rows.index[(rows == "").all(axis=1) | (rows == labels).all(axis=1)])
+        skipped = (rows == "").all(axis=1) | (rows == labels).all(axis=1)
+        frame = frame.drop(rows.index[skipped]).reset_index(drop=True)
     names = wanted.names or ()
     if len(names) != len(labels):  # a margin, or a separator at each line's end, is no column
-        used = [n for n, label in enumerate(labels) if label or frame[n].count()]
-        frame = frame[used]
+        frame = frame[[n for n, label in enumerate(labels) if label or frame[n].count()]]
     if names and not set(map(key, names)) <= set(map(key, labels)):
         if len(names) != frame.shape[1]:
             raise ValueError(f"it has {frame.shape[1]} columns, but `names` has {len(names)}.")
@@ -59,10 +59,11 @@ def under_header(
     return frame.rename(columns=lambda n: labels[n] or str(n + 1))
 
 
-def _trimmed(cells: pd.Series, spaces: str) -> pd.Series:
-    if any(cells.str.startswith(x).any() or cells.str.endswith(x).any() for x in spaces):
-        return cells.str.strip(SPACES).replace("", None)
-    return cells
+def _trimmed(column: pa.ChunkedArray) -> pd.Series:
+    # As signed numbers, the bytes of all kinds of space are at most 32. Most columns have none.
+    if all(np.frombuffer(x.buffers()[2], np.int8).min(initial=127) > 32 for x in column.chunks):
+        return column.to_pandas()
+    return column.to_pandas().str.strip(_SPACES).mask(lambda cells: cells == "")
 
 
 def key(name: Any) -> str:
