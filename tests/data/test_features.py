@@ -1,11 +1,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from tfrec import Category, Number, Text, Vector
+from tfrec.data.features import Fitted
 from tfrec.data.fields import Fields
 from tfrec.data.text import tokenize
+from tfrec.export.wire import Numbering
 
 
 def encoded(feature, cells):
@@ -24,6 +27,23 @@ def test_category_cells_in_every_form(cells):
 
 def test_a_number_is_one_category_whatever_its_type():
     assert encoded(Category(), [3, 3.0, "3", np.nan]).to_dict("list") == {"3": [1, 1, 1, 0]}
+
+
+def test_composed_and_decomposed_accents_are_one_category():
+    assert encoded(Category(), ["cafe\u0301", "caf\xe9"]).to_dict("list") == {"caf\xe9": [1, 1]}
+
+
+@pytest.mark.parametrize(
+    ("stored", "columns"),
+    [(["e\u0301"], [0, 0]), (["\xe9"], [0, 0]), (["e\u0301", "\xe9"], [0, 1])],
+)
+def test_stored_categories_keep_their_columns_in_python_and_in_exports(stored, columns):
+    feature, cells = Category(), ["e\u0301", "\xe9"]
+    parsed, known = feature.parse(pd.Series(cells)), Fitted(pd.Index(stored), np.ones(len(stored)))
+    assert feature.fit(parsed, known).values.tolist() == stored
+    assert feature.encode(parsed, known).indices.tolist() == columns
+    table = Numbering.of_categories(known.values, np.arange(1, len(stored) + 1))
+    assert (table(tf.constant(cells)) - 1).numpy().tolist() == columns
 
 
 def test_text_is_sublinear_tf_idf():

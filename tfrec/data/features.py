@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,8 @@ from tfrec.data.ids import one_spelling, positions_in
 from tfrec.data.limits import MAX_CELL_VALUES, MAX_TEXT_LENGTH, check_limit
 from tfrec.data.text import tokenize
 from tfrec.data.times import to_seconds
+
+ACCENT_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")  # é as one character, or as two
 
 
 @dataclass(frozen=True)
@@ -96,9 +98,12 @@ class _Bag(Feature):
                 bag[text] = bag.get(text, 0) + (cell[value] if isinstance(cell, Mapping) else 1)
         return bag
 
+    def positions(self, known: pd.Index, values: pd.Index) -> np.ndarray:
+        return positions_in(known, values)
+
     def encode(self, parsed: _Counts, fitted: Fitted) -> sparse.csr_array:
         entries = parsed.matrix.tocoo()
-        columns = positions_in(fitted.values, parsed.values)[entries.col]
+        columns = self.positions(fitted.values, parsed.values)[entries.col]
         rows, counts, columns = (x[columns >= 0] for x in (entries.row, entries.data, columns))
         damped = np.where(counts > 1, 1 + np.log(counts), counts)
         weights = damped * fitted.statistics[columns]
@@ -135,8 +140,16 @@ class Category(_Bag):
         parts = text.split(self.sep) if self.sep else [text]
         return [value for part in parts if (value := part.strip())]
 
+    def positions(self, known: pd.Index, values: pd.Index) -> np.ndarray:
+        """A value's own spelling comes first, as a stored model may know it in both forms."""
+        found = positions_in(known, values)
+        for form in ACCENT_FORMS:
+            found[found < 0] = known.get_indexer(values[found < 0].str.normalize(form))
+        return found
+
     def fit(self, parsed: _Counts, known: Fitted) -> Fitted:
-        values = known.values.append(parsed.values[positions_in(known.values, parsed.values) < 0])
+        new = parsed.values[self.positions(known.values, parsed.values) < 0]
+        values = known.values.append(new.str.normalize("NFC").unique())
         return Fitted(values, np.ones(len(values)))
 
 

@@ -54,7 +54,7 @@ class Signatures:
         self.signals = [role for role in data.columns.by_role() if role in SIGNALS]
         self.fields = pipeline.context_fields
         self.categories = {
-            name: (field, Numbering(field.fitted.values.astype("str"), field.columns))
+            name: (field, Numbering.of_categories(field.fitted.values.astype("str"), field.columns))
             for name, field in context.categories(self.fields)
         }
         has_attributes = len(data.items.attributes.columns) > 0

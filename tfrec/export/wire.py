@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from tfrec.data.features import ACCENT_FORMS
 from tfrec.data.ids import Vocabulary, is_text, other_spelling
 from tfrec.ranking.request import CONDITION_KINDS, Conditions
 from tfrec.ranking.rules import AttributeTables
@@ -49,6 +50,12 @@ class Numbering:
         keys = tf.constant(wire_ids(known.index, self.dtype == tf.string), self.dtype)
         pairs = tf.lookup.KeyValueTensorInitializer(keys, known.to_numpy(np.int64))
         self.table = tf.lookup.StaticHashTable(pairs, 0)
+
+    @classmethod
+    def of_categories(cls, values: pd.Index, numbers: np.ndarray) -> "Numbering":
+        """Unlike ids, categories match whether their accents are composed or not."""
+        forms = [values.str.normalize(form) for form in ACCENT_FORMS]
+        return cls(values.append(forms), np.tile(numbers, 1 + len(forms)))
 
     def __call__(self, labels: tf.Tensor) -> tf.Tensor:
         return tf.cast(self.table.lookup(labels), tf.int32)
