@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from functools import cache
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -240,3 +241,17 @@ def test_exposure_is_an_items_lift_in_the_times_of_a_user():
     expected = np.log(lifts.T.loc[spells].groupby(users).mean())
     found = Exposure.of(data).log_lifts(expected.index.to_numpy(), expected.columns.to_numpy())
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_an_interrupted_fit_resumes_to_the_same_terms(tmp_path):
+    def interrupt(epoch, logs):
+        if epoch == 2:
+            raise KeyboardInterrupt
+
+    _, train, _ = fitted("changing_tastes")
+    model, stop = AFM(train, dim=8), keras.callbacks.LambdaCallback(on_epoch_begin=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(epochs=40, verbose=0, checkpoint=tmp_path, callbacks=[stop])
+    resumed = AFM(train, dim=8)
+    assert resumed.fit(epochs=40, verbose=0, checkpoint=tmp_path).epoch[0] == 2
+    assert_same_lists(resumed.recommend(USERS), stepped().recommend(USERS), atol=1e-3)
