@@ -12,16 +12,16 @@ from tfrec.models.arguments import Source
 from tfrec.models.popularity import Popularity
 from tfrec.models.time_terms.learning import timeline_in_order
 from tfrec.models.time_terms.terms import TimeTerms
-from tfrec.models.time_terms.trends import past_and_future, rising_kernel
+from tfrec.models.time_terms.trends import HORIZON, past_and_future, rising_kernel
 
-JUDGED_ITEMS = 100  # at the top of a list, since users have had some of the first ten
+JUDGED_ITEMS = 20  # at the top of a list, since users have had some of the first ten
 
 
 @keras.saving.register_keras_serializable(package="tfrec")
 class Trending(Popularity):
     """Recommends the items with the highest faded counts. An item's score is that count's log.
 
-    The half-life is the one that would have given the best lists at earlier cut-offs. Without
+    The half-life is the longest whose lists at earlier cut-offs were as good as any. Without
     times, on a random split, and with `at="any"`, the counts are `Popularity`'s.
 
     Args:
@@ -67,7 +67,9 @@ class Trending(Popularity):
         n_items = len(self.data.items)
         counts, chosen = past_and_future(timeline, clock, n_items, self.seed, with_repeats=True)
         lists = np.argsort(-counts["faded"][:, :, : len(ITEM_HALF_LIVES)], 1)[:, :JUDGED_ITEMS]
-        hits = np.take_along_axis(chosen[:, :, None], lists, 1).sum(0)
-        gains = 1 / np.log2(np.arange(len(hits)) + 2) @ hits
-        longest_of_best = len(gains) - 1 - int(gains[::-1].argmax())
-        self.time_terms.set_trend(rising_kernel(longest_of_best))
+        hits = np.take_along_axis(chosen[:, :, None], lists, 1)
+        gains = 1 / np.log2(np.arange(hits.shape[1]) + 2) @ hits  # [cuts, half-lives]
+        # A few promotions can decide the mean, so take the longest that is within its error.
+        behind = gains[:, [gains.mean(0).argmax()]] - gains
+        close = behind.mean(0) <= behind.std(0) / np.sqrt(len(gains) / HORIZON)
+        self.time_terms.set_trend(rising_kernel(int(np.flatnonzero(close)[-1])))
