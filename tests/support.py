@@ -51,6 +51,9 @@ CASES = {
         {"tags": "tags", "dim": 16},
         {"dim": 3, "meta_paths": ("genre",), "training": "likelihood"},
     ),
+    "NextItem": Case(
+        "text_data", 20, {"dim": 32}, {"dim": 5, "window": 7, "rates": (0.0, 0.9), "dropout": 0.2}
+    ),
     "Popularity": Case("rating_data", 1, personal=False, reads_features=False),
     "Trending": Case("rating_data", 1, personal=False, reads_features=False),
     "BuyAgain": Case("rating_data", 1, personal=False, reads_features=False),

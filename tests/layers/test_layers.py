@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from scipy.special import expit, softmax
 
-from tests.layers import time_equations
+from tests.layers import sequence_equations, time_equations
 from tfrec import layers
 
 RNG = np.random.default_rng(0)
@@ -138,6 +138,7 @@ CASES = {
         [IDS],
         lambda x, ids: x.embeddings.numpy()[ids, :3],
     ),
+    **sequence_equations.CASES,
     **time_equations.CASES,
 }
 

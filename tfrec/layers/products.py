@@ -53,3 +53,30 @@ def dots(vectors: Any, others: Any) -> Any:
     if len(others.shape) == 2:
         return tf.matmul(vectors, others, transpose_b=True)
     return ops.squeeze(batch_matmul(ops.expand_dims(vectors, 1), others, transpose_right=True), 1)
+
+
+def inverse_lengths(vectors: Any) -> Any:
+    """One over each vector's length, on a last axis of 1. It is finite for a vector of zeros."""
+    return tf.math.rsqrt(tf.reduce_sum(vectors * vectors, -1, keepdims=True) + 1e-12)
+
+
+def normalised(vectors: Any) -> Any:
+    """The vectors at unit length. The gradient takes half the passes of the automatic one."""
+
+    @tf.custom_gradient
+    def with_gradient(x: Any) -> Any:
+        scales = inverse_lengths(x)
+        unit = x * scales
+
+        def gradient(upstream: Any) -> Any:
+            upstream = tf.convert_to_tensor(upstream)
+            return (upstream - unit * tf.reduce_sum(upstream * unit, -1, keepdims=True)) * scales
+
+        return unit, gradient
+
+    return with_gradient(vectors) if could_possibly_record() else vectors * inverse_lengths(vectors)
+
+
+def same_pairs(ids: Any) -> Any:
+    """1 for each two places of a row that hold one id: (rows, n) gives (rows, n, n)."""
+    return tf.cast(tf.equal(tf.expand_dims(ids, 1), tf.expand_dims(ids, 2)), tf.float32)

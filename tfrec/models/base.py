@@ -73,6 +73,8 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
     score_scale = "log"
     #: Whether the user tower gets one entry for each item, and not one for each event.
     merges_repeats = True
+    #: If set, it gets only so many of the latest positive events, in order and with their "gap".
+    window: int | None = None
     #: Whether `compare` measures the others against this one. It has no use for features.
     is_baseline: ClassVar = False
     #: What `tfrec.tune` tries for each argument: a tuple of choices, or a `Range`.

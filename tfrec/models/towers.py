@@ -29,7 +29,7 @@ from tfrec.tracing import Traced
 Tensors = dict[str, Any]
 Equations = Callable[["Inputs"], Tensors]
 READINGS = ("seen", "positive", "confidence", "liked", "rated", "deviation", "liking")
-HISTORY_COLUMNS = (*SIGNALS, *READINGS, "age", "unfitted", "older", "fade")
+HISTORY_COLUMNS = (*SIGNALS, *READINGS, "age", "gap", "unfitted", "older", "fade")
 
 
 class Spec(NamedTuple):

@@ -9,6 +9,7 @@ A history is a dict of [users, length] tensors, newest first. Padding may be any
 | each of `SIGNALS` | The event's rating, weight and feedback |
 | "unfitted" | 1 for an event that training has not seen |
 | "older" | How many earlier events of its kind were cut off behind this one |
+| "gap" | With a `window`: seconds to the entry before it; 0 in one basket, `NO_GAP` if unknown |
 | "context0", ... | The event's value in each `Category` context |
 """
 
@@ -21,6 +22,7 @@ from tfrec.ranking.top_k import cells, starts_run
 
 WINDOW = 2_000  # the most stored pairs, and the most fresh events, that a list model reads
 EARLIEST = -1e30  # any real time is later, and neither `LATEST` nor `ANY_TIME` is
+NO_GAP = -1.0  # between two events that come in order, but don't both have a time
 
 History = dict[str, tf.Tensor]
 
@@ -73,6 +75,28 @@ def by_falling(history: History, keys: tf.Tensor) -> History:
     """The entries in the order of these keys. Equal ones keep their order."""
     order = tf.math.top_k(keys, tf.shape(keys)[1]).indices
     return {name: tf.gather(values, order, batch_dims=1) for name, values in history.items()}
+
+
+def sequence(history: History, request: Request, scale: Scale, count: int) -> History:
+    """Each row's `count` newest positive events up to the request's moment, with their "gap".
+
+    The history has "age", and "held" for a stored event. Gaps come from its "time", if it has any,
+    since two ages can be rounded to one.
+    """
+    history = dict(history)
+    ages, held = history["age"], history.pop("held", None)
+    usable = (history["item"] > 0) & is_positive(history, scale.min_rating) & (ages >= 0)
+    if held is not None and request.at is not None:  # an event is not its own history
+        usable &= (ages > 0) | (held < 1) | ~tf.expand_dims(request.at > EARLIEST, 1)
+    width = tf.minimum(count, tf.shape(ages)[1])
+    recency, places = tf.math.top_k(tf.where(usable, -ages, EARLIEST), width)
+    kept = {name: tf.gather(values, places, batch_dims=1) for name, values in history.items()}
+    kept["item"] *= tf.cast(recency > EARLIEST, tf.int32)
+    if (times := kept.pop("time", None)) is None:
+        return kept | {"gap": tf.fill(tf.shape(places), NO_GAP)}
+    later = tf.gather(times, tf.maximum(tf.range(width) - 1, 0), axis=1)
+    gaps = tf.abs(tf.cast(later - times, tf.float32))
+    return kept | {"gap": tf.where((times > EARLIEST) & (later > EARLIEST), gaps, NO_GAP)}
 
 
 def merge_repeats(history: History) -> History:

@@ -31,6 +31,7 @@ class Scoring(Protocol):
     score_scale: str
     predicts: str
     merges_repeats: bool
+    window: int | None
     user_tower: Any
     head: Any
 

@@ -14,7 +14,7 @@ from tfrec.ranking.history import History, completed
 from tfrec.ranking.interface import Encoded, Scoring, head_inputs
 from tfrec.ranking.request import LATEST, Request
 from tfrec.ranking.tables import Catalogue, Table, UserLists
-from tfrec.ranking.top_k import RULED_OUT, padded_width
+from tfrec.ranking.top_k import RULED_OUT, add_to_cells, padded_width
 from tfrec.tracing import Traced
 
 MAX_SCORES = 2**25  # in one batch, so 128 MB
@@ -60,7 +60,8 @@ class Scorer:
 
     def reads_times(self) -> bool:
         """Whether histories need their ages."""
-        return "age" in self.model.user_tower.input and "time" in self.data.events.columns
+        wanted = "age" in self.model.user_tower.input or self.model.window is not None
+        return wanted and "time" in self.data.events.columns
 
     def make_catalogue(self) -> Catalogue | None:
         if not self.model.dot_product:
@@ -163,8 +164,14 @@ class Scorer:
                 fresh = histories.latest(fresh, seen, histories.WINDOW)
             parts.append(fresh)
         if self._stored is not None:
-            parts.append(completed(self._stored.gather(request.user)))
-        history = histories.with_ages(histories.joined(parts), request, self.newest_time)
+            stored = completed(self._stored.gather(request.user))
+            parts.append(
+                stored | ({"held": tf.ones_like(stored["item"])} if self.model.window else {})
+            )
+        timed = histories.joined(parts)
+        history = histories.with_ages(timed, request, self.newest_time)
+        if self.model.window is not None:
+            return histories.sequence(timed | history, request, self.data.scale, self.model.window)
         if self.model.merges_repeats and request.history is not None:
             if len(parts) > 1 and "time" in parts[0]:  # a fresh event may be the older one
                 history = histories.by_falling(history, -history["age"])
@@ -197,8 +204,18 @@ class Scorer:
     def score_catalogue(self, encoded: Encoded) -> tf.Tensor:
         """The [users, width] scores with `padding_mask` added. The caller may write to them."""
         if self.catalogue is not None:
-            return self.catalogue.scores(encoded["vector"])
+            return self.with_repeats(self.catalogue.scores(encoded["vector"]), encoded)
         return self._score_in_chunks(encoded) + self.padding_mask
+
+    def with_repeats(
+        self, scores: tf.Tensor, encoded: Encoded, scale: tf.Tensor | float = 1.0
+    ) -> tf.Tensor:
+        """The catalogue's scores with the user tower's "repeats", if any, added to its history."""
+        if "repeats" not in encoded:
+            return scores
+        terms = scale * encoded["repeats"]
+        items = tf.where(tf.equal(terms, 0), 0, encoded["inputs"]["history"])
+        return add_to_cells(scores, items, terms, in_place=not self.anonymous)
 
     def _score_in_chunks(self, encoded: Encoded) -> tf.Tensor:
         def score(candidates: tf.Tensor) -> tf.Tensor:
@@ -216,7 +233,12 @@ class Scorer:
         return self._traced("_score", encoded, candidates)
 
     def _score(self, encoded: Encoded, candidates: tf.Tensor) -> tf.Tensor:
-        return self.model.head(head_inputs(encoded, self.item_rows(candidates)))["score"]
+        scores = self.model.head(head_inputs(encoded, self.item_rows(candidates)))["score"]
+        if "repeats" not in encoded:
+            return scores
+        history = tf.expand_dims(encoded["inputs"]["history"], 1)
+        is_repeat = tf.cast(tf.equal(tf.expand_dims(candidates, 2), history), tf.float32)
+        return scores + tf.reduce_sum(is_repeat * tf.expand_dims(encoded["repeats"], 1), 2)
 
     def item_rows(self, candidates: tf.Tensor) -> dict[str, tf.Tensor]:
         return {name: table.rows(candidates) for name, table in self.items.items()}
@@ -236,7 +258,12 @@ class Scorer:
 
     def split(self, encoded: Encoded, item: tf.Tensor) -> dict[str, tf.Tensor]:
         """The parts of each row's score for its item."""
-        return self.model.split_score(encoded, self.item_rows(tf.expand_dims(item, 1)))
+        column = tf.expand_dims(item, 1)
+        split = self.model.split_score(encoded, self.item_rows(column))
+        if "repeats" in encoded:  # the item's own entry in the history gets that term
+            is_repeat = tf.equal(encoded["inputs"]["history"], column)
+            split["history_parts"] += tf.where(is_repeat, encoded["repeats"], 0.0)
+        return split
 
     def part_names(self) -> list[str]:
         """The columns of a split's "parts"."""

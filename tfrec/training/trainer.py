@@ -84,6 +84,9 @@ class Trainer(keras.Model):
         """
         raise NotImplementedError
 
+    def default_optimizer(self) -> keras.optimizers.Optimizer:
+        return RowAdam(self.learning_rate, head_start=HEAD_START)
+
     def default_epochs(self, steps: int, updating: bool) -> int:
         """How long to train, with so many steps in an epoch, anew or after earlier training."""
         return block_epochs(steps, updating) if self.trainable_weights else 1
@@ -121,8 +124,7 @@ class Trainer(keras.Model):
                 "compile. Measure its lists with tfrec.evaluate."
             )
         with self.distribute_strategy.scope():
-            default = RowAdam(self.learning_rate, head_start=HEAD_START)
-            super().compile(default if optimizer is None else optimizer, **options)
+            super().compile(self.default_optimizer() if optimizer is None else optimizer, **options)
             self.state.means = TermMeans()
         self.loss = name
 

@@ -38,7 +38,8 @@ def learning_time_terms(
 ) -> Iterator[None]:
     """Surrounds the training. `rehearse` trains the model briefly on the data that it holds."""
     data, timeline = model.data, timeline_in_order(model.data)
-    set_count_rule(terms, data)
+    if "repeats" not in model.user_tower.output:  # else the model learns such a rule itself
+        set_count_rule(terms, data)
     if timeline is not None and rehearse is not None:
         _learn(model, terms, *timeline, rehearse)
     yield

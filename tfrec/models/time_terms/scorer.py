@@ -109,6 +109,8 @@ class TimedScorer(Scorer):
             encoded["unfaded"] = {name: inputs[name] for name in FADED_INPUTS}
             encoded["unfaded"]["fade"] = inputs["seen"]
             encoded |= self._scales(inputs, timed)
+        if "repeats" in encoded and self._learned_repeats:  # the shared term takes their place
+            encoded["repeats"] *= 1 - timed
         if self.own_items is not None:
             encoded["own"] = self._own(self.own_items.of(request, self.newest_time), timed)
         return encoded
@@ -150,6 +152,7 @@ class TimedScorer(Scorer):
         else:
             vectors = encoded["taste_scale"] * encoded["vector"]
             scores = self.catalogue.scores(vectors, encoded["bias_scales"])
+            scores = self.with_repeats(scores, encoded, encoded["taste_scale"])
         if self.own_items is None or self.catalogue is None:  # `score` has added them
             return scores
         own = encoded["own"]
