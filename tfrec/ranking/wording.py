@@ -30,7 +30,12 @@ def sentences(facts: pd.DataFrame, first: Any, second: Any) -> Any:
 
     Each starts with our own words, so a spreadsheet never takes it for a formula.
     """
-    facts = facts.assign(days=np.maximum(facts["days"].round(), 1))
+    # Words differ from row to row as names do, so they take the names' place in the sentence.
+    words = facts["value"].where(facts["kind"] == "words")
+    quoted = ("'" + words.str.replace(VALUE_SEPARATOR, "' and '") + "'").array
+    facts = facts.assign(
+        days=np.maximum(facts["days"].round(), 1), value=facts["value"].mask(words.notna(), "")
+    )
     frame_of_row = facts.groupby(list(facts), dropna=False, sort=False).ngroup().to_numpy()
     distinct = facts.iloc[np.unique(frame_of_row, return_index=True)[1]]
     frames = [_around_items(**fact) for fact in distinct.to_dict("records")]
@@ -38,7 +43,7 @@ def sentences(facts: pd.DataFrame, first: Any, second: Any) -> Any:
         one_line(pd.Series([frame[side] for frame in frames], dtype="str")).array.take(frame_of_row)
         for side in (0, 1)
     )
-    return start + first.fillna("") + (" and " + second).fillna("") + end
+    return start + quoted.fillna("") + first.fillna("") + (" and " + second).fillna("") + end
 
 
 def one_line(texts: pd.Series) -> pd.Series:
@@ -46,7 +51,7 @@ def one_line(texts: pd.Series) -> pd.Series:
 
 
 def _around_items(kind: str, feature: Any, value: Any, days: float) -> tuple[str, str]:
-    """The words before and after the names of any items."""
+    """The words before and after the names of any items, or the words of a text."""
     subject = str(feature).replace("_", " ").lower()
     if kind == "history":
         if pd.isna(value):
@@ -56,8 +61,7 @@ def _around_items(kind: str, feature: Any, value: Any, days: float) -> tuple[str
         if pd.isna(value):
             return f"It suits you for its {subject}.", ""
         if kind == "words":
-            words = " and ".join(f"'{word}'" for word in value.split(VALUE_SEPARATOR))
-            return f"It matches your interest in {words}.", ""
+            return "It matches your interest in ", "."
         return f"It matches your taste in {subject} ({value}).", ""
     if kind == "feedback":
         return f"Based on what you {FEEDBACK_VERBS[feature]} before.", ""

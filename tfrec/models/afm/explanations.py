@@ -37,7 +37,9 @@ def by_slot(
 def value_vectors(network: Network, columns: np.ndarray) -> np.ndarray:
     """The embeddings of these columns of the items' features, in the layout of "slopes"."""
     tables = [x.item_features for x in network.objectives.values() if x.item_features]
-    return np.hstack([np.asarray(table.means(columns))[:, :-1] for table in tables])
+    return np.hstack(
+        [tf.gather(x.embeddings, columns).numpy()[:, : x.output_dim - 1] for x in tables]
+    )
 
 
 def by_value(
