@@ -10,7 +10,7 @@ import pytest
 
 import tfrec
 from tests import timed_logs
-from tests.support import all_scores, assert_same_lists
+from tests.support import SHOP, all_scores, assert_same_lists
 from tfrec.data.encoded import EncodedData
 from tfrec.models import AFM, ALS, BuyAgain, Popularity, Trending
 from tfrec.models.time_terms.exposure import Exposure
@@ -192,6 +192,11 @@ def test_the_rehearsal_leaves_no_trace_in_the_model_itself():
     assert model.optimizer.iterations == plain.optimizer.iterations
     assert_same_lists(model.recommend(USERS, at="any"), plain.recommend(USERS), atol=1e-5)
     assert not np.allclose(all_scores(model, USERS), all_scores(plain, USERS), atol=0.1)
+
+
+def test_a_click_model_refuses_the_terms():
+    with pytest.raises(ValueError, match="learns_time is for lists"):
+        tfrec.models.DUMN(SHOP.click_data(3), learns_time=True)
 
 
 def test_a_random_split_learns_nothing_from_times():

@@ -105,6 +105,8 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
         self.item_tower, self.profile_tower, self.user_tower, self.head = towers
         if learns_time is None:
             learns_time = not self.is_baseline and self.predicts != "click"
+        elif learns_time and self.predicts == "click" and not self.is_baseline:
+            raise ValueError("learns_time is for lists, and this model's score is a probability.")
         dim = self.user_tower.output["vector"].shape[1] if self.dot_product else 0
         n_timed = self.schema.items.rows if "time" in self.schema.roles else 0
         self.time_terms = TimeTerms(n_timed, dim) if learns_time else None

@@ -110,7 +110,7 @@ class CDL(Recommender):
         weights = {"coupling": item_penalty, "reconstruction": reconstruction, "contrast": contrast}
         factors = Factors(schema, dim, unobserved, user_penalty, item_penalty, popularity, seed)
         self.network = network.Network(schema, autoencoder, factors, weights)
-        options = {"learning_rate": learning_rate, "seed": seed} | kwargs
+        options: dict[str, Any] = {"learning_rate": learning_rate, "seed": seed} | kwargs
         super().__init__(factors.towers, self.network.read_texts, **options)
         self.autoencoder, self.factors = autoencoder, factors
 

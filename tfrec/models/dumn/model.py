@@ -112,7 +112,7 @@ class DUMN(Recommender):
         require(feedback, "feedback", bool(kinds), "a list with a kind that the data has")
         parts = (orthogonal, memory, slots, triplet, fusion, heads, band, list(units))
         self.network = self.make_network(Settings(dim, history, kinds, *parts, seed))
-        options = {"learning_rate": learning_rate, "seed": seed} | kwargs
+        options: dict[str, Any] = {"learning_rate": learning_rate, "seed": seed} | kwargs
         super().__init__(self.network.build_towers(), self.network.score_runs, **options)
         self._traced = Traced(lambda inputs: self(inputs)["score"])
 
