@@ -120,11 +120,15 @@ class Saving:
             for asset in sorted(draft.parent.glob("assets/**/*.*")):
                 archive.write(asset, asset.relative_to(draft.parent))
 
-    def save_weights(self, filepath: str | Path, overwrite: bool = True) -> None:
+    def save_weights(self: Any, filepath: str | Path, overwrite: bool = True) -> None:
         """Writes a `.weights.h5` file, which has no ids or events."""
         _check_overwrite(filepath, overwrite)
-        with replacing(filepath) as draft:
-            keras.saving.save_weights(self, draft)
+        name, self.name = self.name, str(self.name)  # h5py refuses a subclass of str
+        try:
+            with replacing(filepath) as draft:
+                keras.saving.save_weights(self, draft)
+        finally:
+            self.name = name
 
     def load_weights(self: Any, filepath: str | Path) -> None:
         keras.saving.load_weights(self, filepath)
