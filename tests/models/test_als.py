@@ -8,7 +8,7 @@ from scipy import sparse
 import tfrec
 from tests.support import all_scores, fitted, splits
 from tfrec.models import ALS
-from tfrec.models.als import default_penalty
+from tfrec.models.factors import default_penalty
 from tfrec.training import least_squares
 
 

@@ -41,7 +41,10 @@ def test_a_user_is_the_closed_form_solution():
     b = float(model.factors.solver.unobserved.numpy())
     own = items.loc[basket].to_numpy()
     user = np.linalg.solve(
-        b * items.T @ items + (1 - b) * own.T @ own + 8 * np.eye(own.shape[1]), own.sum(0)
+        b * items.T @ items
+        + (1 - b) * own.T @ own
+        + model.factors.user_penalty * np.eye(own.shape[1]),
+        own.sum(0),
     )
     found = all_scores(model, [-1], history=basket).iloc[0] - all_scores(model, [-1]).iloc[0]
     np.testing.assert_allclose(found, items @ user, atol=1e-4)

@@ -76,6 +76,13 @@ class VariationalEmbedding(keras.layers.Layer):
         """The rows as inference sees them."""
         return ops.take(self.embeddings, ids, axis=0)[:, : self.output_dim]
 
+    def start_from(self, means: Any) -> None:
+        """Sets all the means, and widens the priors where they would not cover them."""
+        self.embeddings.assign(ops.concatenate([means, self.embeddings[:, self.output_dim :]], 1))
+        variances = ops.mean(ops.square(means), 0) + ops.exp(2 * self.log_prior)
+        log_std = ops.broadcast_to(ops.log(variances) / 2, self.prior.shape)
+        self.prior.assign((log_std - self.log_prior) / _PACE)
+
     def sample(self, mean: Any, std: Any) -> Any:
         return mean + self.noise(std)
 

@@ -5,32 +5,13 @@ from typing import Any, ClassVar
 import keras
 import numpy as np
 import tensorflow as tf
-from scipy import sparse
 
 from tfrec.models.arguments import Range, Source, require
 from tfrec.models.base import Recommender
-from tfrec.models.factors import Factors
+from tfrec.models.factors import Factors, default_penalty
 from tfrec.ranking.interface import Encoded
 
 SWEEPS, UPDATE_SWEEPS = 6, 3
-
-
-def default_penalty(likes: sparse.csr_array) -> float:
-    """The mean of a typical pair's row norm and column norm, in the matrix of confidences.
-
-    A factor is learned only if its singular value in that matrix exceeds the penalty. Those of
-    noise reach about the sum of the two norms, so noise is shrunk hard and a clear pattern is kept.
-    """
-    if not likes.nnz:
-        return 1.0
-    squares, norms = np.square(likes.data), []
-    rows = np.repeat(np.arange(likes.shape[0]), np.diff(likes.indptr))
-    for indices in (rows, likes.indices):
-        counts, totals = np.bincount(indices), np.bincount(indices, squares)
-        # A geometric mean, which one bot or best seller hardly moves.
-        logs = np.log(totals, where=totals > 0, out=np.zeros_like(totals))
-        norms.append(np.exp(np.average(logs, weights=counts) / 2))
-    return float(np.mean(norms))
 
 
 @keras.saving.register_keras_serializable(package="tfrec")

@@ -29,6 +29,24 @@ SWEEP_STEPS = 3  # of conjugate gradients: twice as many lower the final loss by
 START_NOISE = 0.1  # of the vectors' size: one sweep removes what the data doesn't bear out
 
 
+def default_penalty(likes: sparse.csr_array) -> float:
+    """The mean of a typical pair's row norm and column norm, in the matrix of confidences.
+
+    A factor is learned only if its singular value in that matrix exceeds the penalty. Those of
+    noise reach about the sum of the two norms, so noise is shrunk hard and a clear pattern is kept.
+    """
+    if not likes.nnz:
+        return 1.0
+    squares, norms = np.square(likes.data), []
+    rows = np.repeat(np.arange(likes.shape[0]), np.diff(likes.indptr))
+    for indices in (rows, likes.indices):
+        counts, totals = np.bincount(indices), np.bincount(indices, squares)
+        # A geometric mean, which one bot or best seller hardly moves.
+        logs = np.log(totals, where=totals > 0, out=np.zeros_like(totals))
+        norms.append(np.exp(np.average(logs, weights=counts) / 2))
+    return float(np.mean(norms))
+
+
 @keras.saving.register_keras_serializable(package="tfrec")
 class Whitening(keras.layers.Layer):
     """Multiplies items by (b V'V + lambda_u I)^(-1/2), after which a user is a sum of items.
@@ -155,8 +173,10 @@ class Factors:
         noise = rng.standard_normal(vectors.shape, np.float32) / vectors.shape[1] ** 0.5
         if size:
             return vectors + START_NOISE * size * noise
-        # Zeros would stay zeros, so an item with no code starts at random.
-        return noise if codes is None else np.where(codes.any(1, keepdims=True), codes, noise)
+        if codes is None:
+            return noise
+        # Zeros would stay zeros, and few distinct codes would leave few factors.
+        return np.where(codes.any(1, keepdims=True), codes + START_NOISE * noise, noise)
 
     def keep(self, vectors: Any, unobserved: float, counts: np.ndarray, n_users: int) -> None:
         """Sets the towers' weights for these vectors of items that so many users like."""

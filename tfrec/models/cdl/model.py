@@ -15,13 +15,14 @@ from tfrec.models.arguments import EVERY_KIND, Range, Source, require
 from tfrec.models.base import Recommender
 from tfrec.models.cdl import network
 from tfrec.models.cdl.batches import text_batches
-from tfrec.models.factors import Factors
+from tfrec.models.factors import Factors, default_penalty
 from tfrec.ranking.interface import Encoded
 from tfrec.runtime import refuse_replicas
 from tfrec.training.batches import Batches
 from tfrec.training.inputs import as_inputs
 
 EPOCHS = 10
+LEAST_PENALTY = 8.0  # with few events, this keeps items near their codes
 
 
 @keras.saving.register_keras_serializable(package="tfrec")
@@ -42,7 +43,8 @@ class CDL(Recommender):
         tied: Whether the decoder shares the encoder's weights.
         unobserved: b, the confidence in a pair with no interaction, against 1 for one with. By
             default it rises with the density of the data.
-        user_penalty: The paper's lambda_u.
+        user_penalty: The paper's lambda_u. By default it rises with the numbers of events that
+            users and items have, as that of `ALS` does.
         item_penalty: lambda_v, which ties an item's vector to its code.
         reconstruction: lambda_n, the weight of reconstructing the words.
         contrast: The weight of matching a document's masked and unmasked halves within a batch.
@@ -76,7 +78,7 @@ class CDL(Recommender):
         dropout: float = 0.0,
         tied: bool = True,
         unobserved: float | None = None,
-        user_penalty: float = 8.0,
+        user_penalty: float | None = None,
         item_penalty: float = 1.0,
         reconstruction: float = 0.01,
         contrast: float = 0.1,
@@ -88,7 +90,7 @@ class CDL(Recommender):
         require(
             unobserved, "unobserved", unobserved is None or 0 < unobserved < 1, "between 0 and 1"
         )
-        require(user_penalty, "user_penalty", user_penalty > 0, "above 0")
+        require(user_penalty, "user_penalty", user_penalty is None or user_penalty > 0, "above 0")
         require(item_penalty, "item_penalty", item_penalty > 0, "above 0")
         schema = self.store_data(data)
         if not schema.items.names:
@@ -108,11 +110,11 @@ class CDL(Recommender):
             name="autoencoder",
         )
         weights = {"coupling": item_penalty, "reconstruction": reconstruction, "contrast": contrast}
-        factors = Factors(schema, dim, unobserved, user_penalty, item_penalty, popularity, seed)
+        factors = Factors(schema, dim, unobserved, LEAST_PENALTY, item_penalty, popularity, seed)
         self.network = network.Network(schema, autoencoder, factors, weights)
         options: dict[str, Any] = {"learning_rate": learning_rate, "seed": seed} | kwargs
         super().__init__(factors.towers, self.network.read_texts, **options)
-        self.autoencoder, self.factors = autoencoder, factors
+        self.autoencoder, self.factors, self.user_penalty = autoencoder, factors, user_penalty
 
     @classmethod
     def suits(cls, data: Dataset) -> bool:
@@ -129,6 +131,9 @@ class CDL(Recommender):
 
     def solve(self) -> dict[str, float]:
         """Solves for users and then for items. Returns those terms of the loss, for each item."""
+        # It is the product of the two penalties that says which factors are kept.
+        suited = default_penalty(self.data.likes) ** 2 / self.factors.item_penalty
+        self.factors.user_penalty = self.user_penalty or max(LEAST_PENALTY, suited)
         return self.factors.sweep(self.data.likes, self.codes())
 
     def codes(self) -> np.ndarray:

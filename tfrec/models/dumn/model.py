@@ -20,6 +20,7 @@ from tfrec.models.dumn import entries, explanations
 from tfrec.models.dumn.batches import Impressions
 from tfrec.models.dumn.network import Network, Settings
 from tfrec.models.dumn.records import item_records, running_records
+from tfrec.models.dumn.starts import item_starts
 from tfrec.progress import progress
 from tfrec.ranking.interface import Encoded, head_inputs
 from tfrec.tracing import Traced
@@ -27,7 +28,8 @@ from tfrec.training.batches import Batches
 from tfrec.training.inputs import as_inputs
 
 # A first training takes about this many steps, in 2 to 12 epochs. A long log needs only one.
-STEPS, LONG_EPOCH = 550, 2_000
+STEPS, EPOCHS, LONG_EPOCH = 550, (2, 12), 2_000
+SMALL_LOG = 1_000_000  # rows; a larger one has steps enough to learn ids from zero
 PREDICTED_ROWS = 4_096  # in a batch
 REPLAY = 1.0  # old rows that an update goes over for each new one
 
@@ -127,7 +129,7 @@ class DUMN(Recommender):
     # Training
 
     def default_epochs(self, steps: int, updating: bool) -> int:
-        return 1 if updating or steps >= LONG_EPOCH else int(np.clip(round(STEPS / steps), 2, 12))
+        return 1 if updating or steps >= LONG_EPOCH else int(np.clip(round(STEPS / steps), *EPOCHS))
 
     def rows_to_update(self, chosen: np.ndarray) -> np.ndarray:
         """The new rows, and a sample of the old so that they aren't forgotten."""
@@ -139,6 +141,10 @@ class DUMN(Recommender):
 
     def before_fit(self, updating: bool) -> None:
         self.network.records.table.assign(item_records(self.data.events, len(self.data.items)))
+        if not self.fitted and len(self.data.events) < SMALL_LOG:
+            ids = self.network.ids["item"]
+            starts = item_starts(self.data.events, ids.input_dim, ids.output_dim, self.seed)
+            ids.start_from(starts.astype(np.float32))
 
     def batches(self, data: EncodedData, chosen: np.ndarray, batch_size: int | None) -> Batches:
         rows = data.events if chosen.all() else data.events.take(chosen)
