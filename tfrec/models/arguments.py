@@ -1,7 +1,6 @@
 """The arguments of models' constructors: checking them, remembering them, and searching them."""
 
 import inspect
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import wraps
@@ -35,19 +34,13 @@ class ConstructorCall:
     arguments: dict[str, Any]
 
 
-class OwnName(str):
-    """A model's name that knows its model.
+class ClonedOutputs(dict):
+    """The outputs of a copy of a model's graph, which know that model.
 
-    `keras.models.clone_model` calls a constructor with a copy of the graph and the name alone.
+    `keras.models.clone_model` calls a constructor with the copy's inputs and outputs alone.
     """
 
-    model: weakref.ref
-
-
-def own_name(model: keras.Model) -> OwnName:
-    name = OwnName(model.name)
-    name.model = weakref.ref(model)
-    return name
+    original: keras.Model
 
 
 def remembering(constructor: Callable) -> Callable:
@@ -57,8 +50,9 @@ def remembering(constructor: Callable) -> Callable:
     @wraps(constructor)
     def construct(self: Any, *args: Any, **kwargs: Any) -> None:
         if "constructor_call" not in vars(self):
-            if isinstance(kwargs.get("name"), OwnName) and args and isinstance(args[0], dict):
-                args, kwargs = _arguments_of_clone(kwargs["name"].model(), keras.Model(*args))
+            if args and isinstance(args[-1], ClonedOutputs):
+                graph = keras.Model(args[0], dict(args[-1]))
+                args, kwargs = _arguments_of_clone(args[-1].original, graph)
             call = ConstructorCall(_by_name(signature.bind(self, *args, **kwargs)))
             object.__setattr__(self, "constructor_call", call)
         constructor(self, *args, **kwargs)

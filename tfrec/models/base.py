@@ -20,7 +20,7 @@ from tfrec.data.fields import Fields
 from tfrec.data.ids import id_column
 from tfrec.data.schema import Schema
 from tfrec.models import validation
-from tfrec.models.arguments import ConstructorCall, Source, own_name, remembering
+from tfrec.models.arguments import ConstructorCall, Source, remembering
 from tfrec.models.choices import KL_WEIGHT, ChoiceBatches, choice_loss
 from tfrec.models.saving import Saving
 from tfrec.models.time_terms.learning import learning_time_terms
@@ -101,7 +101,6 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
             "seed": self.arguments.get("seed") or 0,
         }
         super().__init__(inputs=dict(x), outputs=outputs, **(defaults | kwargs))
-        self.name = own_name(self)
         self.item_tower, self.profile_tower, self.user_tower, self.head = towers
         if learns_time is None:
             learns_time = not self.is_baseline and self.predicts != "click"

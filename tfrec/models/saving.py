@@ -17,6 +17,7 @@ from tfrec.data.schema import Schema
 from tfrec.data.storage import load_data, save_data
 from tfrec.files.atomic import replacing
 from tfrec.models import format_1
+from tfrec.models.arguments import ClonedOutputs
 from tfrec.runtime import refuse_forked
 from tfrec.training.roles import weights_by_role
 
@@ -91,6 +92,13 @@ class Saving:
     def __dir__(self) -> list[str]:
         return [name for name, _ in inspect.getmembers(type(self), inspect.isroutine)]
 
+    def _run_through_graph(self, inputs: Any, **options: Any) -> Any:
+        outputs = super()._run_through_graph(inputs, **options)  # type: ignore[misc]
+        if {"operation_fn", "call_fn"} <= options.keys():  # as only `clone_model` calls it
+            outputs = ClonedOutputs(outputs)
+            outputs.original = self
+        return outputs
+
     def get_config(self: Any) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "schema": asdict(self.schema), **self.arguments}
 
@@ -123,12 +131,8 @@ class Saving:
     def save_weights(self: Any, filepath: str | Path, overwrite: bool = True) -> None:
         """Writes a `.weights.h5` file, which has no ids or events."""
         _check_overwrite(filepath, overwrite)
-        name, self.name = self.name, str(self.name)  # h5py refuses a subclass of str
-        try:
-            with replacing(filepath) as draft:
-                keras.saving.save_weights(self, draft)
-        finally:
-            self.name = name
+        with replacing(filepath) as draft:
+            keras.saving.save_weights(self, draft)
 
     def load_weights(self: Any, filepath: str | Path) -> None:
         keras.saving.load_weights(self, filepath)

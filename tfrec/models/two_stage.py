@@ -10,7 +10,7 @@ import pandas as pd
 
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
-from tfrec.models.arguments import own_name, require
+from tfrec.models.arguments import require
 from tfrec.models.base import Recommender
 from tfrec.models.saving import FORMAT_VERSION, check_format
 from tfrec.models.towers import Inputs, Tower
@@ -57,7 +57,6 @@ class TwoStage(Recommender):
             outputs |= prefixed(role, wrapper({n: x.add(f"{role}_{n}", specs[n]) for n in specs}))
         self.state = TrainingState()
         Trainer.__init__(self, inputs=dict(x), outputs=outputs, **kwargs)
-        self.name = own_name(self)
         self.retriever, self.ranker, self.candidates = retriever, ranker, candidates
         self.predicts, self.score_scale = ranker.predicts, ranker.score_scale
         self.item_tower, self.profile_tower = ranker.item_tower, ranker.profile_tower
