@@ -1,7 +1,13 @@
 """NextItem beside SASRec, and without its parts. `benchmarks.future` has its test figures."""
 
+import tempfile
+from pathlib import Path
+
+import tfrec
 from benchmarks import tasks
 from benchmarks.harness import main, measure, peer, report
+from benchmarks.steps import tflite_call
+from benchmarks.timing import median_ms
 from tfrec.models import NextItem
 
 
@@ -31,5 +37,16 @@ def ablations() -> None:
             report(f"{name}, {label}", measure(NextItem, task, **options))
 
 
+def on_device() -> None:
+    """The top 10 of Beauty's 12,101 items from TFLite."""
+    model = NextItem(tasks.next_item("Beauty").train)
+    model.fit(epochs=1, verbose=0)
+    with tempfile.TemporaryDirectory() as folder:
+        for quantize in (False, True):
+            path = tfrec.export.tflite(model, Path(folder) / "model.tflite", quantize)
+            times = {f"ms for {n} events": median_ms(tflite_call(path, n)) for n in (1, 20, 128)}
+            report(f"quantize={quantize}", times)
+
+
 if __name__ == "__main__":
-    main(by_epochs, sasrec, ablations)
+    main(by_epochs, sasrec, ablations, on_device)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from scipy.special import logsumexp
 
 import tfrec
-from tests.support import all_scores
+from tests.support import all_scores, run_python
 from tfrec.layers import TimeScaleGate
 from tfrec.layers.products import normalised
 from tfrec.models import NextItem
@@ -223,3 +223,21 @@ def test_histories_are_shuffled_only_where_order_says_nothing_and_baskets_stay_w
     basket = data.items.vocabulary.decode(inputs["item"][inputs["events"][0]]).to_numpy() // 3
     assert (np.diff(basket) > 0).any() and np.count_nonzero(np.diff(basket)) == 3
     assert not inputs["visible"][0][basket[:, None] == basket].any()
+
+
+MIRRORED = """
+import tensorflow as tf
+halves = [tf.config.LogicalDeviceConfiguration()] * 2
+tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
+from tests.models.test_next_item import SMALL, NextItem, np, tfrec, walks
+with (strategy := tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])).scope():
+    model = NextItem(tfrec.Dataset(walks()), **SMALL)
+model.fit(verbose=0)
+for weight in model.weights:
+    np.testing.assert_array_equal(*strategy.experimental_local_results(weight.value))
+print(model.recommend(history=[5, 4, 3], k=1)["item"][0])
+"""
+
+
+def test_mirrored_replicas_learn_the_order_and_end_alike():
+    assert run_python(MIRRORED).split()[-1] == "2"

@@ -13,7 +13,10 @@ def next_item_loss(outputs: Tensors, targets: Tensors) -> tf.Tensor:
     scores = tf.reduce_sum(queries * tf.reshape(events, tf.shape(queries)), 1)
     total = _sampled_total(queries, negatives, targets)
     if "rivals" in targets:
-        repeats, by_row = outputs["user_repeats"], tf.reshape(queries, tf.shape(events))
+        # A sample mostly misses an event's few close competitors, but never its rivals. Without
+        # this handicap in training, the repeat term would come out too low by about as much.
+        repeats = outputs["user_repeats"] - tf.reduce_mean(targets["log_multiplier"])
+        by_row = tf.reshape(queries, tf.shape(events))
         own = tf.exp(batch_matmul(by_row, events, transpose_right=True) + repeats)
         total += tf.reshape(tf.reduce_sum(own * targets["rivals"], 2), [-1])
         scores += tf.reshape(tf.linalg.diag_part(repeats) * targets["is_repeat"], [-1])
