@@ -23,7 +23,7 @@ def _at(values: Mapping[Any, float], size: float) -> float:
 
 
 def _events_per_item(items: np.ndarray) -> float:
-    return len(items) / max(1, np.count_nonzero(np.bincount(items)))
+    return len(items) / max(1, int(np.count_nonzero(np.bincount(items))))
 
 
 def feature_scale(items: np.ndarray) -> float:

@@ -56,6 +56,7 @@ class NextItem(Recommender):
 
     uses: Mapping[str, tuple[str, ...]] = {"item": EVERY_KIND}
     merges_repeats = False
+    window: int
     search_space: ClassVar = {
         "dim": (64, 128, 256),
         "dropout": Range(0.05, 0.7, log=False),

@@ -46,10 +46,12 @@ class ItemDirection(keras.layers.Layer):
 
     def call(self, items: Any, features: Any) -> Any:
         bags, values = tf.unstack(features.indices, axis=1)
-        distinct, places = tf.unique(values, tf.int64)  # so that a step moves only their rows
+        # A step moves only these values' rows. Padding is always one, since an empty gradient
+        # crashes TensorFlow on several devices.
+        distinct, places = tf.unique(tf.pad(values, [[1, 0]]), tf.int64)
         shape = [features.dense_shape[0], tf.size(distinct, tf.int64)]
         compact = tf.SparseTensor(
-            tf.stack([bags, places], 1), features.values * self.feature_scale, shape
+            tf.stack([bags, places[1:]], 1), features.values * self.feature_scale, shape
         )
         described = tf.sparse.sparse_dense_matmul(compact, tf.gather(self.values.value, distinct))
         vectors, biases = tf.split(tf.gather(self.ids.value, items) + described, [self.dim, 1], 1)
