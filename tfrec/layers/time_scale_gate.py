@@ -57,7 +57,7 @@ class TimeScaleGate(keras.layers.Layer):
         self.gain = weight("gain", (dim,), 1)
 
     def call(self, sums: list[Any], dropout_mask: Any = None) -> Any:
-        return self._direction(sums, dropout_mask, normalised, lambda a, b: tf.nn.silu(a) * b)
+        return self._direction(sums, dropout_mask, normalised, lambda a, b: tf.sigmoid(a) * a * b)
 
     def relevance(self, sums: list[Any], target: Any) -> list[Any]:
         """Vectors r_s for which <q, target> is sum_s <r_s, h_s>, plus what the biases add.
