@@ -1,5 +1,7 @@
 """Item tables and dense layers in one byte for each number."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
@@ -50,7 +52,8 @@ def quantized_kernels(content: bytes) -> bytes:
     The converter's own option would also round the layers' inputs, the biases of items and the
     attributes that rules compare, each table to one scale.
     """
-    model = flatbuffer_utils.read_model_from_bytearray(bytearray(content))
+    # The schema types every list as optional, and a converted model has them all.
+    model: Any = flatbuffer_utils.read_model_from_bytearray(bytearray(content))
     dense = (schema.BuiltinOperator.FULLY_CONNECTED, schema.BuiltinOperator.BATCH_MATMUL)
     is_dense = [code.builtinCode in dense for code in model.operatorCodes]
     dequantize = schema.OperatorCodeT()
@@ -76,7 +79,7 @@ def quantized_kernels(content: bytes) -> bytes:
     return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
 
 
-def _int8_tensor(model: schema.ModelT, values: np.ndarray) -> schema.TensorT:
+def _int8_tensor(model: Any, values: np.ndarray) -> schema.TensorT:
     """Adds the values to the model's buffers, with a scale for each row."""
     rows = values.reshape(len(values), -1)
     scales = np.maximum(np.abs(rows).max(1), 1e-12) / 127
@@ -87,5 +90,5 @@ def _int8_tensor(model: schema.ModelT, values: np.ndarray) -> schema.TensorT:
     tensor.shape, tensor.type = list(values.shape), schema.TensorType.INT8
     tensor.name, tensor.buffer = "int8_kernel", len(model.buffers) - 1
     tensor.quantization = schema.QuantizationParametersT()
-    tensor.quantization.scale, tensor.quantization.zeroPoint = scales, np.zeros(len(rows), np.int64)
+    tensor.quantization.scale, tensor.quantization.zeroPoint = scales.tolist(), [0] * len(rows)
     return tensor
