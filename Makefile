@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 TFREC_DATA ?= $(abspath $(wildcard ../shared/data))
 export TFREC_DATA
 
-.PHONY: demo test lint reference peers packaging
+.PHONY: demo test lint site notebooks peers packaging
 
 demo: $(VENV)/installed
 	$(BIN)/tfrec demo
@@ -19,8 +19,18 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-reference: $(VENV)/installed
-	$(BIN)/python docs/make_reference.py
+# Writes the manual to build/site. Its pages are gathered in the checkout's layout, so that their
+# links work in both places.
+site: $(VENV)/installed
+	rm -rf build/pages
+	mkdir -p build/pages/export
+	cp -R README.md CHANGELOG.md docs notebooks build/pages
+	cp export/compose.yaml build/pages/export
+	$(BIN)/mkdocs build --strict
+
+# Runs the notebooks, or those that ONLY names, and stores their results in them.
+notebooks: $(VENV)/installed
+	$(BIN)/python .ci/store_notebooks.py $(or $(ONLY),notebooks/*.ipynb)
 
 # Installs from a wheel, or with FROM=git from the last commit, and runs the demo outside the checkout.
 packaging:

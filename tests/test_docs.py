@@ -1,4 +1,4 @@
-"""The docs' code and the notebooks run, and the reference is up to date."""
+"""The docs' code and the notebooks run."""
 
 import re
 
@@ -6,7 +6,6 @@ import nbclient
 import nbformat
 import pytest
 
-from docs.make_reference import reference
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,12 +31,6 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", prose):
         assert (page.parent / target).exists(), target
-
-
-def test_the_reference_matches_the_docstrings():
-    assert (ROOT / "docs" / "reference.md").read_text(encoding="utf-8") == reference(), (
-        "run `make reference`"
-    )
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ class Dataset:
         shuffled: Whether this is one side of a split whose test rows don't follow their users'
             training rows in time.
 
-    Example:
+    Examples:
         >>> data = Dataset(ratings, rating="stars", items=films,
         ...                item_features={"genres": Category(sep="|")})
         >>> train, test = data.split_random(0.2, seed=0)

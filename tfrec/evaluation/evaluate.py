@@ -74,7 +74,7 @@ class Evaluation:
     Attributes:
         metrics: Each metric's value.
 
-    Example:
+    Examples:
         >>> result = Evaluation(model, test, ["ndcg@10"])
         >>> result.intervals(), result.by_user(), result.by_segment()
     """

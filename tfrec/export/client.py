@@ -41,9 +41,12 @@ class Client(ExportedModel):
         tls: True to use TLS with the system's roots, or `grpc.ssl_channel_credentials(...)`.
 
     Raises:
-        ConnectionError, TimeoutError, LookupError (no such model) or ValueError, from any verb.
+        ConnectionError: If a call can't reach the server.
+        TimeoutError: If it misses its deadline.
+        LookupError: If the server has no such model.
+        ValueError: If the request is not valid.
 
-    Example:
+    Examples:
         >>> with Client("localhost:8500", "movies") as movies:
         ...     movies.recommend([1, 2], k=10)
     """

@@ -24,7 +24,7 @@ def rest_body(
         *arguments: The verb's arguments, as `Client` takes them.
         **options: Its keyword arguments.
 
-    Example:
+    Examples:
         >>> rest_body(model, "recommend", [1, 2], k=3, where={"in_stock": True})
     """
     if verb not in VERBS:

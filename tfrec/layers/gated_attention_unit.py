@@ -22,7 +22,7 @@ class GatedAttentionUnit(keras.layers.Layer):
     Returns:
         q, of shape (batch, slot_dim). Without `slots`, the attention a, of shape (batch, n_slots).
 
-    Example:
+    Examples:
         >>> gate = GatedAttentionUnit(3)
         >>> item = gate(keras.Input((8,)), keras.Input((3, 8)))
     """

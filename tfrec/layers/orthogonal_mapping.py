@@ -20,7 +20,7 @@ class OrthogonalMapping(keras.layers.Layer):
         noisy: f, of shape (..., dim).
         reference: r, of the same shape.
 
-    Example:
+    Examples:
         >>> clean_clicks = OrthogonalMapping()(clicks, dislikes)
     """
 

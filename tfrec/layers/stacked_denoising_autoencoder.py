@@ -33,7 +33,7 @@ class StackedDenoisingAutoencoder(keras.layers.Layer):
     Returns:
         A dict of "code", "reconstruction", and "masked_code", the code of what the mask removed.
 
-    Example:
+    Examples:
         >>> words = keras.Input((20_000,), sparse=True)
         >>> code = StackedDenoisingAutoencoder([200, 50])(words)["code"]
     """

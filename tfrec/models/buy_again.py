@@ -33,7 +33,7 @@ class BuyAgain(Trending):
         seed: Seeds the sample of a large catalogue or audience that the half-life is chosen on.
         **kwargs: Keras's own, such as `name`.
 
-    Example:
+    Examples:
         >>> BuyAgain(train).recommend([1, 2], exclude_seen=False)
     """
 

@@ -29,7 +29,7 @@ class Trending(Popularity):
         seed: Seeds the sample of a large catalogue or audience that the half-life is chosen on.
         **kwargs: Keras's own, such as `name`.
 
-    Example:
+    Examples:
         >>> Trending(train).recommend("visitor", k=5)
     """
 

@@ -32,7 +32,7 @@ class TwoStage(Recommender):
         candidates: How many items the retriever passes on, if k is not larger.
         **kwargs: Keras's own, such as `name`.
 
-    Example:
+    Examples:
         >>> model = TwoStage(CDL(train), DUMN(train))
         >>> model.fit()
     """

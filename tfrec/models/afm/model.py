@@ -39,7 +39,7 @@ class AFM(Recommender):
         seed: Seeds all that is random.
         **kwargs: Keras's own, such as `name`.
 
-    Example:
+    Examples:
         >>> model = AFM(train)
         >>> model.fit(train)
         >>> model.explain(user=1, item=318)

@@ -53,7 +53,7 @@ class CDL(Recommender):
         seed: Seeds all that is random.
         **kwargs: Keras's own, such as `name`.
 
-    Example:
+    Examples:
         >>> model = CDL(train)
         >>> model.fit(train)
         >>> model.recommend("new reader", history=[17, 42])

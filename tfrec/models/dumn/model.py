@@ -60,7 +60,7 @@ class DUMN(Recommender):
         seed: Seeds all that is random.
         **kwargs: Keras's own, such as `name`.
 
-    Example:
+    Examples:
         >>> log = Dataset(rows, time="time", click="clicked", like="liked")
         >>> model = DUMN(log)
         >>> model.fit(log)

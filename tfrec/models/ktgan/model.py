@@ -56,7 +56,7 @@ class KTGAN(Recommender):
         generator: The functional model that scores users against items.
         discriminator: Its opponent, or None without a game.
 
-    Example:
+    Examples:
         >>> model = KTGAN(train, tags="tags")
         >>> model.fit(train)
         >>> model.explain(user=1, item=318)

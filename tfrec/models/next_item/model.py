@@ -48,7 +48,7 @@ class NextItem(Recommender):
         seed: Seeds the initial weights and the batches.
         **kwargs: The arguments of `Recommender`.
 
-    Example:
+    Examples:
         >>> model = NextItem(train)
         >>> model.fit(train)
         >>> model.recommend(history=[5, 8, 13])
