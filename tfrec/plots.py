@@ -1,6 +1,7 @@
 """Pictures of models and their results. Each function returns a Matplotlib figure."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from scipy import stats
 
 from tfrec.data.dataset import Dataset
 from tfrec.evaluation import Evaluation
 from tfrec.evaluation.metrics import calibration_bins
+from tfrec.evaluation.significance import LEVEL
 from tfrec.evaluation.table import WITH_REPEATS, sections
 from tfrec.models import AFM, DUMN, Recommender
-from tfrec.ranking.explanations import HISTORY
 
 __all__ = [
     "attention",
@@ -36,18 +38,30 @@ VERDICTS = {
     "level": ("level with it", LIGHT_BLUE),
     "loses": ("loses to it", ORANGE),
 }
+SIDES = (("training", BLUE, ":"), ("validation", ORANGE, "-"))
+# Validation measures these terms otherwise than training does, so they get axes of their own.
+VALIDATION_TITLES = {
+    "val_loss": "validation loss",
+    "val_choice": "mean log rank",
+    "val_rating": "error of ratings",
+}
+
+
+def _mosaic(layout: list, width: float, height: float, **options: Any) -> tuple[Figure, Any]:
+    figure, panels = pyplot.subplot_mosaic(
+        layout, figsize=(width, height), layout="constrained", empty_sentinel=None, **options
+    )
+    pyplot.close(figure)  # a notebook then shows the returned figure once
+    for panel in panels.values():
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, panels
 
 
 def _panels(
     count: int = 1, width: float = 6.0, height: float = 3.6, **options: Any
 ) -> tuple[Figure, Any]:
-    figure, axes = pyplot.subplots(
-        1, count, figsize=(width, height), layout="constrained", squeeze=False, **options
-    )
-    pyplot.close(figure)  # a notebook then shows the returned figure once
-    for panel in axes[0]:
-        panel.spines[["top", "right"]].set_visible(False)
-    return figure, axes[0]
+    figure, panels = _mosaic([list(range(count))], width, height, **options)
+    return figure, list(panels.values())
 
 
 def _plain(text: Any) -> str:
@@ -73,6 +87,18 @@ def _item_label(model: Recommender, item: Any) -> str:
     return f"item {item}" if pd.isna(name) else str(name)
 
 
+def _user_label(model: Recommender, user: Any) -> str:
+    if isinstance(user, pd.DataFrame):
+        user = user[model.data.columns.user].iloc[0]
+    return "a visitor" if user is None else f"user {_plain(user)}"
+
+
+def _part_label(part: str, value: Any) -> str:
+    if pd.isna(value):
+        return part
+    return f"{part}: {value:.10g}" if isinstance(value, float) else f"{part}: {value}"
+
+
 def attention(model: AFM, user: Any, history: Any = None) -> Figure:
     """A user's attention over an item's id and its fields."""
     shares = model.attention([user], history).iloc[0].sort_values(ascending=False)
@@ -81,24 +107,21 @@ def attention(model: AFM, user: Any, history: Any = None) -> Figure:
     panel.axvline(1 / len(shares), color=GREY, linestyle=":")
     panel.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     panel.set(
-        title=f"What user {_plain(user)} pays attention to",
+        title=f"What {_user_label(model, user)} pays attention to",
         xlabel="Share of attention (dotted: equal shares)",
     )
     return figure
 
 
 def contributions(
-    model: Recommender, user: Any, item: Any, history: Any = None, top: int = 10
+    model: Recommender, user: Any, item: Any, history: Any = None, top: int = 10, at: Any = None
 ) -> Figure:
     """The parts of one score. Those beyond the `top` largest are added up in one bar."""
-    parts = model.explain(user, item, history)
+    parts = model.explain(user, item, history, at)
+    if (names := model.data.items.names) is not None:
+        parts["value"] = parts[names.name].astype(object).combine_first(parts["value"])
     shown = parts.loc[parts["contribution"].abs().nlargest(top).index].sort_index()
-    labels = [
-        part
-        if pd.isna(value)
-        else f"{part}: {_item_label(model, value) if part == HISTORY else value}"
-        for part, value in zip(shown["part"], shown["value"], strict=True)
-    ]
+    labels = list(map(_part_label, shown["part"], shown["value"]))
     values = list(shown["contribution"])
     if len(parts) > top:
         labels.append(f"{len(parts) - top} others")
@@ -108,14 +131,16 @@ def contributions(
     panel.axvline(0, color="black", linewidth=0.8)
     panel.xaxis.set_major_locator(MaxNLocator(5))
     panel.set(
-        title=f"Why {_plain(_item_label(model, item))} for user {_plain(user)}",
+        title=f"Why {_plain(_item_label(model, item))} for {_user_label(model, user)}",
         xlabel=f"Contribution (total {sum(values):.3g})",
     )
     return figure
 
 
 def training_curves(history: Any) -> Figure:
-    """Each term that `fit` logged, by epoch, with its training and validation curves on one axis.
+    """Each quantity that `fit` logged, by epoch, with training above and validation below.
+
+    A quantity that both measure alike, such as a metric of `compile`, has both curves on one axis.
 
     Args:
         history: What `fit` returned, or several of those by name.
@@ -123,30 +148,39 @@ def training_curves(history: Any) -> Figure:
     logs = getattr(history, "history", history)
     several = all(hasattr(x, "history") or isinstance(x, Mapping) for x in logs.values())
     runs = {n: getattr(x, "history", x) for n, x in logs.items()} if several else {"": logs}
-    terms = dict.fromkeys(key.removeprefix("val_") for run in runs.values() for key in run)
-    if not terms:
+    keys = sorted({key for run in runs.values() for key in run}, key=_curve_order)
+    if not keys:
         raise ValueError("The history has no epochs to draw.")
-    names = sorted(terms, key=lambda name: name != "loss")
-    figure, panels = _panels(len(names), width=max(4.5, 2.8 * len(names)), height=3.1)
+    titles = {key: VALIDATION_TITLES.get(key, key.removeprefix("val_")) for key in keys}
+    above, below = (
+        [titles[key] for key in keys if key.startswith("val_") == side] for side in (False, True)
+    )
+    shared = [title for title in above if title in below]
+    apart = zip_longest(*([x for x in side if x not in shared] for side in (above, below)))
+    columns = [*apart, *zip(shared, shared, strict=True)]
+    layout = [list(row) for row in zip(*columns, strict=True) if any(row)]
+    figure, panels = _mosaic(layout, max(4.5, 2.7 * len(columns)), 1.0 + 2.0 * len(layout))
     lines = {}
-    for panel, name in zip(panels, names, strict=True):
-        for number, (title, run) in enumerate(runs.items()):
-            for key, side, colour, style in (
-                (name, "training", BLUE, ":"),
-                (f"val_{name}", "validation", ORANGE, "-"),
-            ):
-                if len(values := run.get(key, [])):
-                    look = {"color": f"C{number}", "linestyle": style} if several else {"c": colour}
-                    label = f"{_plain(title)}, {side}" if several else side
-                    epochs, marker = np.arange(len(values)) + 1, "." if len(values) < 15 else ""
-                    (lines[label],) = panel.plot(epochs, values, marker=marker, **look)
+    for number, (name, run) in enumerate(runs.items()):
+        for key, values in run.items():
+            side, colour, style = SIDES[key.startswith("val_")]
+            look = {"color": f"C{number}", "linestyle": style} if several else {"color": colour}
+            label = f"{_plain(name)}, {side}" if several else side
+            epochs, marker = np.arange(len(values)) + 1, "." if len(values) < 15 else ""
+            (lines[label],) = panels[titles[key]].plot(epochs, values, marker=marker, **look)
+    for title, panel in panels.items():
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        panel.set(title=name.replace("_", " "), xlabel="Epoch")
+        panel.set(title=title.replace("_", " "), xlabel="Epoch")
     if len(lines) > 1:
-        figure.legend(
-            lines.values(), lines, loc="outside lower center", ncols=2 * len(names), frameon=False
-        )
+        ncols = max(2, len(columns))
+        figure.legend(lines.values(), lines, loc="outside lower center", ncols=ncols, frameon=False)
     return figure
+
+
+def _curve_order(key: str) -> tuple[bool, bool, str]:
+    """The loss comes first, and each term lies above its counterpart in validation."""
+    term = key.removeprefix("val_")
+    return term != "loss", f"val_{term}" not in VALIDATION_TITLES, term
 
 
 def metric_at_k(
@@ -214,19 +248,29 @@ def comparison(table: pd.DataFrame) -> Figure:
 
 
 def calibration(model: Recommender, test: Dataset, bins: int = 10) -> Figure:
-    """Observed against predicted click rates, in bins of equal size."""
+    """Observed against predicted click rates, in bins of equal size, with 95% intervals.
+
+    The intervals are Wilson's, which take the impressions to be independent.
+    """
     if model.predicts != "click":
         raise ValueError("Calibration needs a model that predicts clicks.")
     points = calibration_bins(model.data.encode(test).signals()["click"], model.predict(test), bins)
     figure, (panel,) = _panels(width=4.2, height=4.0)
-    limit = 1.05 * points[["predicted", "observed"]].to_numpy().max()
+    low, high = np.transpose(
+        [
+            stats.binomtest(round(x.observed * x.rows), x.rows).proportion_ci(LEVEL, "wilson")
+            for x in points.itertuples()
+        ]
+    )
+    limit = 1.05 * max(points["predicted"].max(), high.max())
     panel.plot([0, limit], [0, limit], color=GREY, linestyle=":", label="perfect")
     panel.plot(
-        points["predicted"], points["observed"], color=BLUE, marker="o", label=type(model).__name__
+        points["predicted"], points["observed"], color=BLUE, marker=".", label=type(model).__name__
     )
+    panel.vlines(points["predicted"], low, high, color=BLUE)
     panel.set(
         xlabel="Predicted click rate",
-        ylabel="Observed click rate",
+        ylabel="Observed click rate, with its 95% interval",
         title="Calibration",
         aspect="equal",
     )

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from tfrec import datasets
+from tfrec.datasets.purchases import GOES_WITH
 from tfrec.datasets.shop import START
 from tfrec.datasets.sources import SOURCES
 
@@ -186,3 +187,22 @@ def test_purchases_have_their_planted_causes():
     assert len(gaps) > 0.1 * len(lines) and (gaps >= lines["interval"][gaps.index]).mean() > 0.9
     assert (lines.groupby("basket")[["user", "time"]].nunique() == 1).all(axis=None)
     assert shop.products["name"].is_unique
+
+
+def test_the_sales_export_is_the_purchases_with_guests_and_returns():
+    shop = datasets.shop(200, 150)
+    sold, returned = shop.sales.query("quantity > 0"), shop.sales.query("quantity < 0")
+    assert sold["quantity"].tolist() == shop.purchases["quantity"].tolist()
+    assert sold["name"].tolist() == shop.purchases.merge(shop.products)["name"].tolist()
+    guests = sold["customer"].isna().groupby(sold["order"])
+    assert guests.any().equals(guests.all()) and 0.04 < guests.all().mean() < 0.12
+    pairs = returned.merge(sold, on=["order", "sku"], suffixes=("", "_sold"))
+    assert len(pairs) == len(returned) > 20 and (pairs["time"] > pairs["time_sold"]).all()
+
+
+def test_visits_move_on_to_a_type_that_goes_with_the_last():
+    shop = datasets.shop(200, 150)
+    views = shop.views.merge(shop.products)
+    before = views.groupby("visit")["type"].shift().dropna()
+    assert (before.map(GOES_WITH) == views["type"][before.index]).mean() > 0.7
+    assert not shop.views.duplicated().any() and views.groupby("visit").size().min() == 2

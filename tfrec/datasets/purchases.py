@@ -1,4 +1,4 @@
-"""The generated shop's products and purchases, with planted tastes, repeats and trends."""
+"""The generated shop's products, purchases and visits, with planted tastes, repeats and trends."""
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,26 @@ FAVOURITE_BRAND = 2.0
 USED_UP = 3.0
 STILL_OWNED = -3.0
 GROWTH = 4.0  # over the whole log, for a rising product
+
+GUEST_SHARE = 0.08  # of the orders in the sales export
+RETURN_SHARE = 0.02  # of its lines
+DAYS_TO_RETURN = 3
+
+# The type that a visitor tends to look at next.
+GOES_WITH = {
+    "coffee": "mug",
+    "mug": "tea",
+    "tea": "chocolate",
+    "chocolate": "coffee",
+    "notebook": "lamp",
+    "lamp": "candle",
+    "candle": "soap",
+    "soap": "blanket",
+    "blanket": "dog food",
+    "dog food": "notebook",
+}
+NEXT_TYPE = 4.0  # what that adds to the logit of a view
+MAX_VIEWS = 8
 
 
 def generate_products(n_products: int, seed: int) -> pd.DataFrame:
@@ -100,3 +120,41 @@ def generate_purchases(
         lines.append(pd.DataFrame(line))
     purchases = pd.concat(lines).sort_values(["time", "user"], kind="stable", ignore_index=True)
     return purchases.assign(basket=purchases.groupby(["time", "user"]).ngroup() + 1)
+
+
+def generate_sales(purchases: pd.DataFrame, products: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """The purchases as a shop would export them: in one table, with guests and returns."""
+    rng = np.random.default_rng([seed, 6])
+    lines = purchases.merge(products)
+    by_guest = rng.random(lines["basket"].max() + 1) < GUEST_SHARE
+    sales = pd.DataFrame(
+        {
+            "order": lines["basket"],
+            "time": lines["time"],
+            "customer": lines["user"].astype("Int64").mask(by_guest[lines["basket"]]),
+            "sku": lines["item"].map("P{:04d}".format),
+        }
+    ).join(lines[["name", "type", "brand", "price", "in_stock", "quantity"]])
+    returns = sales[rng.random(len(sales)) < RETURN_SHARE]
+    returns = returns.assign(
+        time=returns["time"] + pd.Timedelta(days=DAYS_TO_RETURN), quantity=-returns["quantity"]
+    )
+    returns = returns[returns["time"] <= sales["time"].max()]
+    return pd.concat([sales, returns]).sort_values("time", kind="stable", ignore_index=True)
+
+
+def generate_views(products: pd.DataFrame, n_visits: int, seed: int) -> pd.DataFrame:
+    """Simulates every visit's first page, then every second page, and so on."""
+    rng = np.random.default_rng([seed, 7])
+    types, brands = products["type"].to_numpy(), products["brand"].to_numpy()
+    follows = products["type"].map(GOES_WITH).to_numpy()[:, None] == types
+    favourite = rng.choice(BRANDS, (n_visits, 1)) == brands
+    taste = products["appeal"].to_numpy() + FAVOURITE_BRAND * favourite
+    pages: list[np.ndarray] = []
+    for _ in range(min(MAX_VIEWS, len(products))):
+        logits = taste + NEXT_TYPE * follows[pages[-1]] if pages else taste
+        pages.append(np.argmax(logits + rng.gumbel(size=taste.shape), 1))
+        taste[np.arange(n_visits), pages[-1]] = -np.inf  # no page is opened twice
+    visit, step = np.nonzero(np.arange(len(pages)) < rng.integers(2, MAX_VIEWS + 1, (n_visits, 1)))
+    items = products["item"].to_numpy()[np.array(pages)[step, visit]]
+    return pd.DataFrame({"visit": visit + 1, "item": items})

@@ -9,7 +9,13 @@ from scipy import special
 
 from tfrec.data.dataset import Dataset
 from tfrec.data.features import Category, Number, Text
-from tfrec.datasets.purchases import generate_customers, generate_products, generate_purchases
+from tfrec.datasets.purchases import (
+    generate_customers,
+    generate_products,
+    generate_purchases,
+    generate_sales,
+    generate_views,
+)
 
 GENRES = {
     "comedy": "joke prank wedding mishap roommate farce banter holiday disguise blunder",
@@ -23,6 +29,7 @@ GENRES = {
 }
 FILLER = "a the of and in story film about young old finds must when after new life night city"
 CAUSES = ("director", "genre", "actor")
+VISITS_PER_USER = 5
 START = 1_700_000_000  # the shop opens at this epoch second; its film logs run for 90 days
 
 
@@ -88,12 +95,29 @@ class Shop:
         """180 days of order lines: `user`, `item`, `time`, `quantity` and `basket`."""
         return generate_purchases(self.products, self.customers, START, self.seed)
 
+    @cached_property
+    def sales(self) -> pd.DataFrame:
+        """The purchases as a raw export, in which every line repeats its product's details.
+
+        The columns are `order`, `time`, `customer`, `sku`, `name`, `type`, `brand`, `price`,
+        `in_stock` and `quantity`. Guests have no `customer`, and returns have a negative quantity.
+        """
+        return generate_sales(self.purchases, self.products, self.seed)
+
+    @cached_property
+    def views(self) -> pd.DataFrame:
+        """Anonymous visits to product pages, as rows of `visit` and `item` in their order.
+
+        A visitor keeps to one brand, and often moves on to a type that goes with the last one.
+        """
+        return generate_views(self.products, VISITS_PER_USER * len(self.users), self.seed)
+
     def log(self, length: int = 60, accidents: float = 0.05, detours: float = 0.0) -> pd.DataFrame:
         """An impression log: `user`, `item`, `time`, `device`, `click`, `like` and `dislike`.
 
         Args:
             length: Impressions for each user.
-            accidents: The chance of a click on an item that the user does not want. Such clicks
+            accidents: The probability of a click on an item that the user does not want. These
                 fall mostly on one genre for each user, and are often followed by a dislike.
             detours: The share of each user's time, just before the last fifth, in which they are
                 shown none of their favourites. Only a long memory then knows what they want.
