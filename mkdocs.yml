@@ -42,13 +42,17 @@ plugins:
 nav:
   - Start:
       - tfrec: README.md
-      - Choosing a model: docs/choosing.md
+      - docs/getting-started.md
+      - docs/choosing.md
+      - docs/migrating.md
+      - docs/glossary.md
   - Guides:
       - docs/data.md
       - docs/files.md
       - docs/time.md
       - docs/placements.md
       - docs/evaluation.md
+      - docs/training.md
       - docs/command-line.md
   - Deploying:
       - docs/serving.md
@@ -66,6 +70,8 @@ nav:
       - docs/benchmarks.md
   - Notebooks:
       - notebooks/README.md
+      - notebooks/from_sales_file_to_email.ipynb
+      - notebooks/next_item_on_a_device.ipynb
       - notebooks/explain_film_recommendations.ipynb
       - notebooks/recommend_new_articles.ipynb
       - notebooks/predict_clicks.ipynb

@@ -1,48 +1,69 @@
-"""The docs' code and the notebooks run."""
+"""The manual's code and the notebooks run. `make site` checks the links."""
 
 import re
+import shlex
 
-import nbclient
 import nbformat
 import pytest
 
+import tfrec
 from tests.support import ROOT
+from tfrec_launcher.arguments import parser
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
-def code_of(page):
-    """Blocks marked `python` run. Those marked `py` need a server or several machines."""
-    return "\n".join(
-        re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-    )
+def code_of(page, language="python"):
+    """Blocks marked `python` run. Those marked `py` need a server or further packages."""
+    text = page.read_text(encoding="utf-8")
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name
-)
+def code_cells(path):
+    return [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+
+
+def run(code, path):
+    exec(compile(code, str(path), "exec"), {"__name__": "__main__"})
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda x: x.name)
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile(code_of(page), str(page), "exec"), {"__name__": "__main__"})
+    run(code_of(page), page)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", prose):
-        assert (page.parent / target).exists(), target
+def test_the_commands_of_the_manual_have_the_options_that_it_shows():
+    lines = "\n".join(code_of(page, "sh") for page in PAGES).replace("\\\n", " ").splitlines()
+    commands = [shlex.split(line, comments=True) for line in lines if line.startswith("tfrec ")]
+    assert len(commands) > 20
+    for _, *words in commands:
+        assert parser().parse_args(words).command == words[0]
 
 
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
-)
+def test_the_api_pages_have_every_public_name():
+    text = "\n".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs/api").glob("*.md"))
+    shown = set(re.findall(r"^ *(?:::: |heading: )(\S+)$", text, re.MULTILINE))
+    names = {f"{x.__name__}.{n}" for x in (tfrec, tfrec.models, tfrec.export) for n in x.__all__}
+    # The first two are listed name by name, and the third is `model.export`.
+    assert names - shown == {"tfrec.models", "tfrec.export", "tfrec.export.export_as"}
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs(path, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    monkeypatch.delenv("MPLBACKEND")
-    notebook = nbformat.read(path, as_version=4)
-    nbclient.NotebookClient(
-        notebook, timeout=300, resources={"metadata": {"path": tmp_path}}
-    ).execute()
-    for cell in notebook.cells:
-        if "tfrec.plots." in cell.source:
-            assert sum("image/png" in output.get("data", {}) for output in cell.outputs) == 1
+    """In this process, since a kernel would import TensorFlow again."""
+    monkeypatch.chdir(tmp_path)
+    run("\n".join(cell.source for cell in code_cells(path)), path)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_is_stored_with_clean_results(path):
+    cells = code_cells(path)
+    counts = [cell.execution_count for cell in cells]
+    assert counts == list(range(1, len(cells) + 1)), "run `make notebooks`"
+    for cell in cells:
+        shown = [output.get("data", output) for output in cell.outputs]
+        assert sum("image/png" in x for x in shown) == cell.source.count("tfrec.plots.")
+        text = "".join(x.get("text") or x["text/plain"] for x in shown)
+        assert not re.search(r"(^|\s)/\w+/|tensorflow:|Warning|\b[IWE]0000 ", text)

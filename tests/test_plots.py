@@ -51,13 +51,27 @@ def test_items_are_shown_under_their_names():
     }
 
 
-def test_curves_of_several_runs_share_a_panel_for_each_term():
-    runs = {"a": {"loss": [3, 2], "val_loss": [4, 3], "val_ndcg@10": [0, 1]}, "b": {"loss": [1]}}
+def test_an_items_own_part_and_a_visitor_are_named():
+    model, name = fit("AFM", SHOP.purchase_data(), epochs=1), SHOP.products["name"][4]
+    (panel,) = panels(tfrec.plots.contributions(model, None, 5, history=[7]))
+    assert panel.get_title() == f"Why {name} for a visitor"
+    assert f"item: {name}" in {x.get_text() for x in panel.get_yticklabels()}
+    (panel,) = panels(tfrec.plots.contributions(model, pd.DataFrame({"user": [3]}), 5))
+    assert panel.get_title() == f"Why {name} for user 3"
+
+
+def test_curves_share_an_axis_only_if_they_measure_the_same_quantity():
+    first = {"loss": [3, 2], "val_loss": [4, 3], "val_ndcg@10": [0, 1], "mae": [9], "val_mae": [8]}
     drawn = {
         panel.get_title(): [list(line.get_ydata()) for line in panel.lines]
-        for panel in panels(tfrec.plots.training_curves(runs))
+        for panel in panels(tfrec.plots.training_curves({"a": first, "b": {"loss": [1]}}))
     }
-    assert drawn == {"loss": [[3, 2], [4, 3], [1]], "ndcg@10": [[0, 1]]}
+    assert drawn == {
+        "loss": [[3, 2], [1]],
+        "validation loss": [[4, 3]],
+        "ndcg@10": [[0, 1]],
+        "mae": [[9], [8]],
+    }
 
 
 def test_a_comparison_shows_intervals_and_both_kinds_of_target():
@@ -77,7 +91,11 @@ def test_a_comparison_keeps_text_as_text():
 
 def test_calibration_and_memory_use():
     model, test = fitted("DUMN"), splits("DUMN")[1]
-    observed = panels(tfrec.plots.calibration(model, test))[0].lines[1].get_ydata()
+    (panel,) = panels(tfrec.plots.calibration(model, test))
+    observed = panel.lines[1].get_ydata()
+    low, high = np.array(panel.collections[0].get_segments())[:, :, 1].T
+    deviations = np.sqrt(observed * (1 - observed) / (len(test) / 10))
+    np.testing.assert_allclose(high - low, 2 * 1.96 * deviations, rtol=0.05)
     assert np.mean(observed) == pytest.approx(test.interactions["click"].mean(), abs=1e-3)
     assert [
         sum(bar.get_height() for bar in panel.patches)

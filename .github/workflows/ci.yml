@@ -27,8 +27,10 @@ jobs:
       - run: bash .ci/run
       - run: make packaging FROM=${{ matrix.from }}
 
+  # Tests an export against the official image, at the version that export/compose.yaml pins.
+  # This job has been linted, but has not been run yet.
   server:
-    name: TF Serving, from export/compose.yaml
+    name: TF Serving
     runs-on: ubuntu-latest
     timeout-minutes: 20
     steps:
@@ -36,6 +38,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.13"
+      - run: docker compose -f export/compose.yaml pull
       - run: pip install -q -e ".[dev]"
       - run: pytest -q tests/export/test_real_server.py
         env:
