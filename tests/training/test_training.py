@@ -268,7 +268,7 @@ def test_fit_lets_go_of_its_batches(monkeypatch):
     model.fit(epochs=1, validation_data=test, verbose=0)
     model.evaluate(test, verbose=0)
     gc.collect()
-    assert [batches() for batches in made] == [None]
+    assert {batches() for batches in made} == {None}
 
 
 def test_one_bot_does_not_stop_training_or_serving():

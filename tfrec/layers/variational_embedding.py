@@ -1,6 +1,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 # Log standard deviations are stored divided by this, so that they move faster than the means.
@@ -82,6 +83,16 @@ class VariationalEmbedding(keras.layers.Layer):
         variances = ops.mean(ops.square(means), 0) + ops.exp(2 * self.log_prior)
         log_std = ops.broadcast_to(ops.log(variances) / 2, self.prior.shape)
         self.prior.assign((log_std - self.log_prior) / _PACE)
+
+    def set_column(self, column: int, mean: Any, variance: Any, prior_variance: Any) -> None:
+        """Sets one dimension's posterior in every row, and its prior in every group."""
+        table, prior = self.embeddings.numpy(), self.prior.numpy()
+        table[:, column] = mean
+        log_std = np.log(variance) / 2 - self.log_prior - _FIRST_SPREAD
+        table[:, self.output_dim + column] = log_std / _PACE
+        prior[:, column] = (np.log(prior_variance) / 2 - self.log_prior) / _PACE
+        self.embeddings.assign(table)
+        self.prior.assign(prior)
 
     def sample(self, mean: Any, std: Any) -> Any:
         return mean + self.noise(std)

@@ -13,7 +13,7 @@ from tfrec.models.choices import KL_WEIGHT, ChoiceBatches
 from tfrec.training.blocks import Block
 
 
-def _shared_values(features: sparse.csr_array) -> sparse.csr_array:
+def shared_values(features: sparse.csr_array) -> sparse.csr_array:
     """Drops the values that only one row has, which could say nothing that its id can't."""
     return scale_columns(features, np.bincount(features.indices, minlength=features.shape[1]) > 1)
 
@@ -26,7 +26,7 @@ class AFMBatches(ChoiceBatches):
         self.network, self.scale = network, data.scale
         self.shown_readings = ["confidence", "liking"]
         for side in self.sides.values():
-            side.features = _shared_values(side.features)
+            side.features = shared_values(side.features)
         if network.has_mood:
             pairs, rated = self.blocks.pairs, self.readings["rated"]
             deviation, used = self.readings["deviation"], rated > 0

@@ -1,5 +1,6 @@
 """The attention-driven factor model: its arguments, its loss and its own verbs."""
 
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import keras
@@ -9,7 +10,7 @@ import tensorflow as tf
 
 from tfrec.data.arrays import centred_logs
 from tfrec.data.encoded import EncodedData
-from tfrec.models.afm import audience, explanations
+from tfrec.models.afm import audience, biases, explanations
 from tfrec.models.afm.batches import AFMBatches
 from tfrec.models.afm.network import Network
 from tfrec.models.arguments import EVERY_KIND, Range, Source, require
@@ -18,6 +19,7 @@ from tfrec.models.choices import choice_loss
 from tfrec.ranking import verbs
 from tfrec.ranking.arguments import RequestBatches
 from tfrec.ranking.interface import Encoded
+from tfrec.tracing import Traced
 from tfrec.training.batches import Batches
 
 
@@ -87,12 +89,28 @@ class AFM(Recommender):
 
     # Training
 
+    def fit(
+        self, x: Any = None, *, callbacks: Any = None, **kwargs: Any
+    ) -> keras.callbacks.History:
+        """As any model's. The ratings' biases are then solved for, by least squares."""
+        # The solver reads all the events, so it can't serve batches of the caller's own making.
+        own_batches = isinstance(x, tf.data.Dataset) and not hasattr(x, "tfrec_source")
+        if self.network.rating and self.loss != "mean_absolute_error" and not own_batches:
+            validates = kwargs.get("validation_data") is not None
+            callbacks = biases.solving(list(callbacks or []), validates)
+        return super().fit(x, callbacks=callbacks, **kwargs)
+
+    @cached_property
+    def rating_parts(self) -> Traced:
+        return Traced(partial(biases.parts_of_ratings, self))
+
     def before_fit(self, updating: bool) -> None:
         network, data = self.network, self.data
         network.popularity.table.assign(centred_logs(data.pairs.item, len(data.items))[:, None])
         if network.rating:
             previous = network.audience.table.numpy()
             network.audience.table.assign(audience.audiences(data, previous, self.seed))
+            network.fold_in.reads_gain.assign(1.0)
         self.count_ratings()
 
     def count_ratings(self) -> None:

@@ -120,6 +120,7 @@ class Network:
                 )
             )
             self.audience = Lookup(rows, audience.RANK, name="audience")
+            self.fold_in = rating_layers.FoldIn(name="fold_in")
             self.rating_scale = rating_layers.RatingScale(name="rating_scale")
         if self.has_mood:
             self.rating_totals, self.mood = (
@@ -200,11 +201,9 @@ class Network:
             row, [self.rating.dim + 1, self.rating.dim + 2], 1
         )
         ratings = [x.optional(name) for name in ("deviation", "rated", "unfitted")]
-        fold_in = rating_layers.FoldIn(name="fold_in")
-        user, bias = fold_in(
-            row, x["rater_prior"], x["seen"], x["history_rating_factors"], *ratings
-        )
-        rater = {"rating": user, "bias": bias, "gain": ops.exp(log_scale / 2)}
+        gain, factors = ops.exp(log_scale / 2), x["history_rating_factors"]
+        user, bias = self.fold_in(row, x["rater_prior"], gain, x["seen"], factors, *ratings)
+        rater = {"rating": user, "bias": bias, "gain": gain}
         if self.has_mood:
             moment = (x["history_rating_totals"], x.optional("age"), x.optional("timed"))
             known = x.add("mood_features", Spec((mood.N_FEATURES,), optional=True))

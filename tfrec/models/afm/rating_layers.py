@@ -70,10 +70,17 @@ class FoldIn(keras.layers.Layer):
     The user's `row` and the history's `factors` are both a vector and then a bias.
     """
 
+    def build(self, row_shape: tuple) -> None:
+        # Training sets this to 1. A model from a file of format 1 steps as if each gain were 1.
+        self.reads_gain = self.add_weight(
+            name="reads_gain", shape=(), initializer="zeros", trainable=False
+        )
+
     def call(
         self,
         row: Any,
         log_prior: Any,
+        gain: Any,
         seen: Any,
         factors: Any,
         deviation: Any = None,
@@ -84,7 +91,8 @@ class FoldIn(keras.layers.Layer):
         user, bias = tf.split(row, [dim, 1], 1)
         if deviation is None:  # in training, which sees them all
             return user, bias
-        items, biases = tf.split(factors, [dim, 1], 2)
+        gain = 1 + self.reads_gain * (gain - 1)
+        items, biases = tf.split(factors * ops.expand_dims(gain, 2), [dim, 1], 2)
         stiffness, bias_stiffness, _ = tf.split(
             NOISE_SHARE * ops.exp(-2 * log_prior), [dim, 1, -1], 1
         )
