@@ -4,7 +4,7 @@ from tests.support import ROOT, run_python
 
 LEVELS = [
     ["runtime"],
-    ["progress", "tracing"],
+    ["progress", "tensors", "tracing"],
     ["data"],
     ["files"],
     ["datasets", "layers"],

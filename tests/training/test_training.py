@@ -90,7 +90,6 @@ def test_least_squares_equals_the_closed_form():
     b = 0.1
     penalty = 2.0
     found, _ = least_squares.solve_rows(sparse.csr_array(confidence), items, b, penalty, prior)
-    found = found.numpy()
     weights, liked = b + confidence * (1 - b), confidence > 0
     for row in range(6):
         system = items.T * weights[row] @ items + penalty * np.eye(5)
@@ -99,7 +98,7 @@ def test_least_squares_equals_the_closed_form():
             np.linalg.solve(system, items.T @ (weights * liked)[row] + penalty * prior[row]),
             atol=1e-3,
         )
-    assert least_squares.error(sparse.csr_array(confidence), found, items, b) == pytest.approx(
+    assert least_squares.error(sparse.csr_array(confidence), found, b)(items) == pytest.approx(
         np.sum(weights * (liked - found @ items.T) ** 2), rel=1e-4
     )
 

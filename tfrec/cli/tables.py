@@ -6,6 +6,7 @@ import zipfile
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -58,8 +59,9 @@ class Tables:
         lasting += [] if earlier.get("encoding") in _DETECTED_ENCODINGS else ["encoding"]
         options = {x: earlier[x] for x in lasting if x in earlier}
         options |= self._given(table, list(kinds), rating)
+        read = partial(read_table, path, kinds, optional=optional, mapped=table == "events")
         try:
-            frame = read_table(path, kinds, optional=optional, **options)
+            frame = read(**options)
         except ValueError as error:
             if "`filter` must" in str(error) and self.arguments.filter is None:
                 raise ValueError(
@@ -68,7 +70,7 @@ class Tables:
                 ) from error
             if earlier.keys() <= options.keys():
                 raise
-            frame = read_table(path, kinds, optional=optional, **earlier | options)
+            frame = read(**earlier | options)
         found, frame.attrs = frame.attrs, {}
         self.filtered_rows += found["filtered_rows"]
         self.options[table] = earlier | options

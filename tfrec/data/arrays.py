@@ -4,10 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tfrec.data.mapped import chunks
+
 
 def group_offsets(groups: np.ndarray, size: int) -> np.ndarray:
     """Where each of `size` groups starts once rows are sorted by group, and where the last ends."""
-    return np.concatenate([[0], np.cumsum(np.bincount(groups, minlength=size))])
+    counts = np.zeros(max(size, groups.max(initial=-1) + 1) + 1, np.int64)
+    np.add.at(counts[1:], groups, 1)  # `bincount` would copy them all to 64 bits
+    return np.cumsum(counts)
 
 
 def places(lengths: np.ndarray) -> np.ndarray:
@@ -68,10 +72,17 @@ def sort_order(*keys: np.ndarray) -> np.ndarray:
     NumPy sorts plain integers many times faster than `lexsort` or a stable `argsort` does, so each
     pass sorts a key with its position in the low bits.
     """
-    positions = order = np.arange(len(keys[0]))
+    order = None
     for key in reversed(keys):
         ranks = np.unique(key, return_inverse=True)[1] if key.dtype.kind == "f" else key
-        order = order[np.sort(pair_keys(ranks[order], positions)) & 0xFFFFFFFF]
+        packed = np.empty(len(key), np.int64)
+        for rows in chunks(len(key)):
+            in_order = ranks[rows if order is None else order[rows]]
+            packed[rows] = pair_keys(in_order, np.arange(rows.start, rows.stop))
+        packed.sort()
+        packed &= 0xFFFFFFFF
+        order = packed if order is None else order[packed]
+    assert order is not None
     return order
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from tfrec.data import growing
+from tfrec.data.arrays import group_offsets, sort_order
 from tfrec.data.columns import Columns, as_frame, get_column
 from tfrec.data.dataset import Dataset, FurtherRows
 from tfrec.data.entities import Entities
@@ -17,6 +18,7 @@ from tfrec.data.fields import Fields
 from tfrec.data.forgetting import Forgotten
 from tfrec.data.graph import Graph
 from tfrec.data.ids import Vocabulary, id_column
+from tfrec.data.mapped import group_chunks, joined
 from tfrec.data.schema import Schema, TableSchema
 
 
@@ -118,9 +120,18 @@ class EncodedData:
     @cached_property
     def likes(self) -> sparse.csr_array:
         """The users-by-items matrix of confidence in the positive pairs."""
-        liked = self.pairs.take(self.positive(self.pairs))
-        shape = (len(self.users), len(self.items))
-        return sparse.csr_array((self.confidence(liked), (liked.user, liked.item)), shape=shape)
+        pairs, counts = self.pairs, np.zeros(len(self.users) + 1, np.int32)
+
+        def entries(part: slice) -> dict[str, np.ndarray]:
+            liked = pairs.take(part)
+            rows = np.flatnonzero(self.positive(liked))
+            rows = rows[sort_order(liked.user[rows], liked.item[rows])]
+            np.add.at(counts[1:], liked.user[rows], np.int32(1))
+            return {"confidence": self.confidence(liked)[rows], "item": liked.item[rows]}
+
+        found = joined(map(entries, group_chunks(group_offsets(pairs.user, len(self.users)))))
+        arrays = (found["confidence"], found["item"], np.cumsum(counts, dtype=np.int32))
+        return sparse.csr_array(arrays, shape=(len(self.users), len(self.items)))
 
     def encode(self, data: Dataset | pd.DataFrame) -> Events:
         """Events with no effect on what is held. A DataFrame needs only the id columns."""

@@ -1,7 +1,7 @@
 """Events as arrays, and the one rule for what is positive and what is seen."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from tfrec.data.arrays import pair_keys, sort_order
+from tfrec.data.arrays import group_offsets, pair_keys, sort_order
 from tfrec.data.columns import FEEDBACK, LATE, Columns, get_column, refuse_cells, to_numbers
 from tfrec.data.feedback import feedback_times
 from tfrec.data.fields import resized
 from tfrec.data.ids import clean_ids, hash_spelling, missing_ids
+from tfrec.data.mapped import group_chunks, joined, stored
 from tfrec.data.matching import find_latest_before, find_twins
 from tfrec.data.times import to_seconds
 
@@ -44,20 +45,20 @@ def parse_columns(frame: pd.DataFrame, columns: Columns) -> dict[str, np.ndarray
     }
     parsed = {}
     if "time" in given:
-        parsed["time"] = to_seconds(given["time"], columns.dated)
+        parsed["time"] = stored(to_seconds(given["time"], columns.dated))
         refuse_cells(given["time"], np.isnan(parsed["time"]), "has a missing time")
     for role in ("rating", "weight"):
         if role in given:
             numbers = to_numbers(given[role])
             refuse_cells(given[role], np.abs(numbers) > 1e18, "has a number that is too large")
-            parsed[role] = numbers.astype(np.float32)
+            parsed[role] = stored(numbers.astype(np.float32))
     if "weight" in given:
         refuse_cells(given["weight"], np.isnan(parsed["weight"]), "has a missing weight")
     for role in FEEDBACK:
         if role in given:
-            parsed[role] = feedback_times(given[role], parsed.get("time"), columns.dated)
+            parsed[role] = stored(feedback_times(given[role], parsed.get("time"), columns.dated))
     if "order" in given:
-        parsed["order"] = _order_codes(given["order"])
+        parsed["order"] = stored(_order_codes(given["order"]))
     if LATE in frame.columns and "time" in parsed and not parsed.keys().isdisjoint(FEEDBACK):
         parsed[LATE] = ~np.isnan(feedback_times(frame[LATE], None, False))
     return parsed
@@ -86,7 +87,7 @@ def signals_of(columns: Mapping[str, np.ndarray], n_rows: int) -> dict[str, np.n
 
 @dataclass(frozen=True)
 class Events:
-    """Events by index.
+    """Events by index. Large columns are memory-mapped.
 
     Attributes:
         user: The user's index in each event.
@@ -103,6 +104,13 @@ class Events:
     context: sparse.csr_array
     trained: np.ndarray
 
+    def __post_init__(self) -> None:
+        for name in ("user", "item"):
+            object.__setattr__(self, name, stored(getattr(self, name)))
+        object.__setattr__(self, "columns", {role: stored(x) for role, x in self.columns.items()})
+        for name in ("data", "indices", "indptr") if self.context.nnz else ():
+            setattr(self.context, name, stored(getattr(self.context, name)))
+
     @classmethod
     def empty(cls) -> "Events":
         none = np.zeros(0, np.int32)
@@ -111,12 +119,17 @@ class Events:
     def __len__(self) -> int:
         return len(self.user)
 
-    def take(self, rows: np.ndarray) -> "Events":
-        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        columns = {role: values[rows] for role, values in self.columns.items()}
-        return Events(
-            self.user[rows], self.item[rows], columns, self.context[rows], self.trained[rows]
-        )
+    def take(self, rows: np.ndarray | slice) -> "Events":
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        user, item = stored(self.user[rows]), stored(self.item[rows])
+        columns = {role: stored(values[rows]) for role, values in self.columns.items()}
+        return Events(user, item, columns, self._context_of(rows, len(user)), self.trained[rows])
+
+    def _context_of(self, rows: np.ndarray | slice, n_rows: int) -> sparse.csr_array:
+        if self.context.nnz:
+            return self.context[rows]
+        return sparse.csr_array((n_rows, self.context.shape[1]), dtype=np.float32)
 
     def of_users(self, users: np.ndarray) -> "Events":
         return self.take(np.isin(self.user, users, kind="table"))
@@ -125,43 +138,73 @@ class Events:
         return signals_of(self.columns, len(self))
 
     def marked_trained(self, chosen: np.ndarray) -> "Events":
-        """These events with more of them trained. Unlike `replace`, this keeps them sorted."""
+        return self.with_trained(self.trained | chosen)
+
+    def with_trained(self, trained: np.ndarray) -> "Events":
+        """Unlike `replace`, this keeps the order and the pairs that have been found."""
         events = copy.copy(self)
-        object.__setattr__(events, "trained", self.trained | chosen)
+        object.__setattr__(events, "trained", trained)
         return events
+
+    @cached_property
+    def _user_offsets(self) -> np.ndarray:
+        return group_offsets(self.user, 1)
 
     @cached_property
     def order(self) -> np.ndarray:
         """The rows by user and then time. Ties go by item, so that row order changes nothing."""
-        if "time" not in self.columns:
-            return sort_order(self.user)
-        return sort_order(self.user, self.columns["time"], self.item)
+        order = sort_order(self.user).astype(np.int32)
+        for part in group_chunks(self._user_offsets) if "time" in self.columns else ():
+            rows = order[part]
+            keys = (self.user[rows], self.columns["time"][rows], self.item[rows])
+            order[part] = rows[sort_order(*keys)]
+        return stored(order)
+
+    def seen_by_pair(self) -> Iterator[tuple[np.ndarray, "Events"]]:
+        """The seen events by user, item and time, in chunks of whole users.
+
+        Each chunk comes with its events' places in `order`.
+        """
+        for part in group_chunks(self._user_offsets):
+            events = self.take(self.order[part])
+            seen = np.flatnonzero(is_seen(events.signals()))
+            by_pair = seen[sort_order(events.user[seen], events.item[seen])]
+            yield part.start + by_pair, events.take(by_pair)
 
     def pairs(self) -> "Events":
         """The latest event of each seen (user, item) pair, with the pair's total weight.
 
         They come by user, oldest first.
         """
-        signals = self.signals()
-        seen = self.order[is_seen(signals)[self.order]]
-        users, items = self.user[seen], self.item[seen]
-        by_pair = sort_order(users, items)
-        ends = np.diff(pair_keys(users, items)[by_pair], append=-1) != 0
-        totals = np.bincount(np.cumsum(ends) - ends, signals["weight"][seen[by_pair]])
-        last = by_pair[ends]
-        by_time = sort_order(last)
-        latest = self.take(seen[last[by_time]])
-        weight = totals[by_time].astype(np.float32)
-        return replace(latest, columns=latest.columns | {"weight": weight})
+        rows, pairs = self._pairs
+        return pairs.with_trained(self.trained[rows])
+
+    @cached_property
+    def _pairs(self) -> tuple[np.ndarray, "Events"]:
+        def latest(places: np.ndarray, events: Events) -> dict[str, np.ndarray]:
+            ends = np.diff(pair_keys(events.user, events.item), append=-1) != 0
+            totals = np.bincount(np.cumsum(ends) - ends, events.signals()["weight"])
+            by_time = sort_order(places[ends])
+            last = np.flatnonzero(ends)[by_time]
+            columns = {"user": events.user, "item": events.item} | events.columns
+            return {name: values[last] for name, values in columns.items()} | {
+                "row": self.order[places[last]],
+                "weight": totals[by_time].astype(np.float32),
+            }
+
+        found = joined(latest(*chunk) for chunk in self.seen_by_pair())
+        rows, user, item = (found.pop(name) for name in ("row", "user", "item"))
+        context = self._context_of(rows, len(rows))
+        return rows, Events(user, item, found, context, np.zeros(len(rows), bool))
 
     def append(self, more: "Events") -> "Events":
         if not len(self):
             return more
         width = max(self.context.shape[1], more.context.shape[1])
         return Events(
-            np.concatenate([self.user, more.user]),
-            np.concatenate([self.item, more.item]),
-            {role: np.concatenate([x, more.columns[role]]) for role, x in self.columns.items()},
+            stored(np.concatenate([self.user, more.user])),
+            stored(np.concatenate([self.item, more.item])),
+            {n: stored(np.concatenate([x, more.columns[n]])) for n, x in self.columns.items()},
             sparse.vstack([resized(x.context, len(x), width) for x in (self, more)], format="csr"),
             np.concatenate([self.trained, more.trained]),
         )
@@ -186,6 +229,8 @@ class Events:
         return events, position
 
     def _merge_twins(self, more: "Events") -> tuple["Events", np.ndarray]:
+        if not len(self):
+            return more, np.arange(len(more))
         twins = self.twins(more)
         held = twins >= 0
         position = np.where(held, twins, len(self) + np.cumsum(~held) - 1)

@@ -14,6 +14,7 @@ from tfrec.data.entities import Entities
 from tfrec.data.events import Events, parse_columns
 from tfrec.data.ids import Vocabulary, clean_ids
 from tfrec.data.log import Log
+from tfrec.data.mapped import stored
 from tfrec.data.returns import apply_returns, undo_returns
 from tfrec.data.tables import unique_rows
 
@@ -110,8 +111,9 @@ def with_rows(data: "EncodedData", log: Log) -> tuple["EncodedData", np.ndarray]
 def _indices(data: "EncodedData", log: Log) -> tuple[np.ndarray, np.ndarray]:
     """Each row's user and item, with 0 for a guest or an unknown id."""
     users = np.zeros(len(log), np.int32)
-    users[~log.guest] = data.users.vocabulary.encode(log.take(~log.guest).frame[data.columns.user])
-    return users, data.items.vocabulary.encode(log.frame[data.columns.item])
+    ids = log.frame[data.columns.user]
+    users[~log.guest] = data.users.vocabulary.encode(ids[~log.guest] if log.guest.any() else ids)
+    return stored(users), data.items.vocabulary.encode(log.frame[data.columns.item])
 
 
 def _resent(data: "EncodedData", log: Log) -> np.ndarray:

@@ -44,7 +44,7 @@ def clean_ids(column: pd.Series) -> pd.Index:
     dtype = np.int64 if highest < 2**63 else np.uint64
     if lowest < np.iinfo(dtype).min or highest >= 2**64:
         raise ValueError(f"Column {column.name!r} has ids beyond 64 bits. Pass them as strings.")
-    return pd.Index(column.to_numpy(dtype))
+    return pd.Index(column.to_numpy(dtype), copy=False)
 
 
 def _converted_ids(column: pd.Series, kind: str) -> pd.Index:

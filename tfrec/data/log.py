@@ -10,6 +10,8 @@ import pandas as pd
 from tfrec.data.columns import Columns, blank_cells
 from tfrec.data.events import parse_columns
 from tfrec.data.ids import missing_ids, tidy_ids
+from tfrec.data.mapped import stored
+from tfrec.data.mapped_frames import rows_of, stored_column
 from tfrec.data.returns import net_weights, returned_pairs
 from tfrec.data.times import is_dated
 
@@ -67,8 +69,10 @@ class Log:
     def of(cls, frame: pd.DataFrame, columns: Columns) -> "Log":
         frame = frame.copy(deep=False)  # so that the caller's later edits don't reach the data
         guest = missing_ids(frame[columns.user])
-        frame[columns.user] = tidy_ids(frame[columns.user], guest)
-        frame[columns.item] = tidy_ids(frame[columns.item], np.zeros(len(frame), bool))
+        for name, missing in ((columns.user, guest), (columns.item, np.zeros(len(frame), bool))):
+            given = frame[name]
+            if (ids := tidy_ids(given, missing)) is not given:
+                frame[name] = stored_column(ids)
         if columns.time is not None and columns.dated is None:
             columns = replace(columns, dated=is_dated(frame[columns.time]))
         return cls(frame, columns, parse_columns(frame, columns), guest)
@@ -79,8 +83,8 @@ class Log:
     def take(self, mask: np.ndarray) -> "Log":
         if mask.all():
             return self
-        parsed = {role: values[mask] for role, values in self.parsed.items()}
-        return Log(self.frame[mask], self.columns, parsed, self.guest[mask])
+        parsed = {role: stored(values[mask]) for role, values in self.parsed.items()}
+        return Log(rows_of(self.frame, mask), self.columns, parsed, self.guest[mask])
 
     @property
     def weights(self) -> np.ndarray:
@@ -100,7 +104,7 @@ class Log:
         if not (self.weights < 0).any():
             return self.weights
         users, items = self.codes(self.columns.user), self.codes(self.columns.item)
-        return net_weights(users, items, self.parsed)
+        return stored(net_weights(users, items, self.parsed))
 
     @cached_property
     def is_event(self) -> np.ndarray:
@@ -111,7 +115,7 @@ class Log:
         if not (self.weights < 0).any():
             return self.take(self.is_event)
         frame, name = self.frame.copy(deep=False), self.columns.weight
-        frame[name] = self.net_weights
+        frame[name] = pd.Series(self.net_weights, frame.index, copy=False)
         parsed = self.parsed | {"weight": self.net_weights}
         return Log(frame, self.columns, parsed, self.guest).take(self.is_event)
 

@@ -1,12 +1,15 @@
 """`EncodedData` on disk: one JSON file and one of arrays. Nothing is pickled."""
 
-import io
 import json
+import shutil
+import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +24,7 @@ from tfrec.data.fields import Field, Fields
 from tfrec.data.forgetting import Forgotten
 from tfrec.data.graph import Graph
 from tfrec.data.ids import Vocabulary, is_text
+from tfrec.data.mapped import MAPPED_BYTES, release, stored
 from tfrec.data.times import LIKELY_SECONDS
 
 # These classes' names and fields are the file format: a new field needs a default, and any other
@@ -45,10 +49,20 @@ def save_data(data: EncodedData, folder: Path) -> None:
     arrays: dict[str, Any] = {}
     (folder / "data.json").write_text(json.dumps(_pack(data, arrays)), encoding="utf-8")
     np.savez(folder / "data.npz", **arrays)
+    release()
+
+
+@contextmanager
+def unpacked(member: Path | zipfile.Path) -> Iterator[IO[bytes]]:
+    """A zip file's member as a file that is quick to seek in. A large one is a nameless file."""
+    with member.open("rb") as source, tempfile.SpooledTemporaryFile(MAPPED_BYTES) as copy:
+        shutil.copyfileobj(source, copy)
+        copy.seek(0)
+        yield copy
 
 
 def load_data(folder: Path | zipfile.Path) -> EncodedData:
-    with np.load(io.BytesIO((folder / "data.npz").read_bytes()), allow_pickle=False) as arrays:
+    with unpacked(folder / "data.npz") as file, np.load(file, allow_pickle=False) as arrays:
         data = _unpack(json.loads((folder / "data.json").read_text(encoding="utf-8")), arrays)
     if data.columns.dated is None and data.columns.time is not None:
         # Format 1 held numeric dates as they were written, so later ones must be read that way too.
@@ -63,6 +77,7 @@ def checksum(data: EncodedData) -> int:
     total = zlib.crc32(json.dumps(_pack(data, arrays)).encode())
     for values in arrays.values():
         total = zlib.crc32(np.ascontiguousarray(values).data, total)
+    release()
     return total
 
 
@@ -83,6 +98,8 @@ def _pack(value: Any, arrays: dict[str, Any]) -> Any:
         return ["column", [_pack(value.name, arrays), str(value.dtype), _pack_cells(value, arrays)]]
     if isinstance(value, sparse.csr_array):
         shape = tuple(map(int, value.shape))
+        if not value.nnz:  # its offsets would take four bytes for each event
+            return ["zeros", shape]
         return ["sparse", _pack(((value.data, value.indices, value.indptr), shape), arrays)]
     if isinstance(value, tuple):
         return ["tuple", [_pack(item, arrays) for item in value]]
@@ -101,7 +118,7 @@ def _unpack(packed: Any, arrays: Any) -> Any:
         return packed
     kind, content = packed
     if kind == "array":
-        return arrays[content]
+        return stored(arrays[content])
     if kind == "texts":
         return pd.Index(content, dtype="str")
     if kind == "ids":
@@ -115,6 +132,8 @@ def _unpack(packed: Any, arrays: Any) -> Any:
         )
     if kind == "cells":
         return [tuple(cell) if isinstance(cell, list) else cell for cell in content]
+    if kind == "zeros":
+        return sparse.csr_array(tuple(content), dtype=np.float32)
     if kind == "sparse":
         return sparse.csr_array(*_unpack(content, arrays))
     if kind == "tuple":

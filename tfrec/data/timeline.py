@@ -1,13 +1,15 @@
 """A log in time: its time scale, and the faded counts of its items and (user, item) pairs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
 
-from tfrec.data.arrays import pair_keys, sort_order
+from tfrec.data.arrays import group_offsets, pair_keys
 from tfrec.data.encoded import EncodedData
-from tfrec.data.events import is_seen
+from tfrec.data.events import Events
+from tfrec.data.mapped import chunks, group_chunks, joined, stored
 
 # Ages and half-lives are counted in periods. A period is the time that the newest events cover:
 # enough of them to learn from, but no more than this share of a small log, or less of a large one.
@@ -64,28 +66,42 @@ class Timeline:
     @classmethod
     def of(cls, data: EncodedData, per_user: bool = False) -> "Timeline":
         """With `per_user`, times count from each user's newest trained event."""
-        events, rows = data.events, data.events.order
-        if len(data.guests) and not per_user:
-            rows = np.append(data.guests.order + len(events), rows)
-            events = events.append(data.guests)
-        rows = rows[is_seen(events.signals())[rows] & (events.item[rows] > 0)]
-        rows = rows[sort_order(events.user[rows], events.item[rows])]
-        user, item = events.user[rows], events.item[rows]
-        time = events.columns["time"][rows] if "time" in events.columns else np.zeros(len(rows))
-        if per_user:
-            time -= newest_positions(data)[user]
-        repeated = (np.diff(pair_keys(user, item), prepend=-1) == 0) & (user > 0)
-        gap = np.where(repeated, np.diff(time, prepend=0), np.nan)
-        weight = (events.signals()["weight"] * data.positive(events))[rows]
-        starts = np.flatnonzero(gap != 0)
-        weight = np.add.reduceat(weight, starts) / np.float32(data.scale.typical_weight)
-        return cls(user[starts], item[starts], time[starts], weight, gap[starts])
+        newest = newest_positions(data) if per_user else None
+
+        def occasions(events: Events) -> dict[str, np.ndarray]:
+            events = events if events.item.all() else events.take(events.item > 0)
+            user, item = events.user, events.item
+            time = events.columns.get("time", np.zeros(len(events)))
+            time = time if newest is None else time - newest[user]
+            repeated = (np.diff(pair_keys(user, item), prepend=-1) == 0) & (user > 0)
+            gap = np.where(repeated, np.diff(time, prepend=0), np.nan)
+            starts = np.flatnonzero(gap != 0)
+            weight = np.add.reduceat(events.signals()["weight"] * data.positive(events), starts)
+            columns = {"user": user, "item": item, "time": time, "gap": gap}
+            found = {name: values[starts] for name, values in columns.items()}
+            return found | {"weight": weight / np.float32(data.scale.typical_weight)}
+
+        sources = [data.events] if per_user else [data.guests, data.events]
+        return cls(**joined(occasions(x) for rows in sources for _, x in rows.seen_by_pair()))
 
     def __len__(self) -> int:
         return len(self.user)
 
-    def take(self, rows: np.ndarray) -> "Timeline":
-        return Timeline(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def take(self, rows: np.ndarray | slice) -> "Timeline":
+        return Timeline(*(stored(getattr(self, field.name)[rows]) for field in fields(self)))
+
+    def parts(self) -> Iterator["Timeline"]:
+        """The occasions in chunks, so that a pass over them takes little memory."""
+        return map(self.take, chunks(len(self)))
+
+    @property
+    def known(self) -> "Timeline":
+        """The occasions that are not guests'."""
+        return self.take(slice(self.user_starts(np.ones(1))[0], None))
+
+    def user_starts(self, users: np.ndarray) -> np.ndarray:
+        """Where each of these users' occasions start."""
+        return np.searchsorted(self.user, users.astype(self.user.dtype))
 
     def of_items(self, items: np.ndarray) -> "Timeline":
         """The occasions of these items, which are sorted, with each item's place as its index."""
@@ -94,7 +110,7 @@ class Timeline:
 
     @cached_property
     def _sorted_times(self) -> np.ndarray:
-        return np.sort(self.time[self.user > 0])
+        return stored(np.sort(self.known.time))
 
     def cuts(self, periods: np.ndarray) -> np.ndarray:
         """The distinct times at which the log ended, so many periods' worth of events ago.
@@ -130,27 +146,32 @@ class Timeline:
             period: The unit of ages.
             with_later: Whether the last cut also counts the events after it.
         """
-        liked = self if self.weight.all() else self.take(self.weight > 0)
-        step = np.searchsorted(cuts[:-1] if with_later else cuts, liked.time)
-        ages = (np.append(cuts, cuts[-1])[step] - liked.time) / period
-        cells, repeated = step * n_items + liked.item, ~np.isnan(liked.gap)
-
-        def running(values: np.ndarray | None, half_life: float = np.inf) -> np.ndarray:
-            sums = np.bincount(cells, values, (len(cuts) + 1) * n_items)
-            sums = sums.reshape(-1, n_items)[:-1].astype(np.float32)
-            for k, kept in enumerate(_faded(np.diff(cuts) / period, half_life)):
-                sums[k + 1] += kept * sums[k]
-            return sums
-
-        faded = [running(_faded(ages, h), h) for h in ITEM_HALF_LIVES]
-        faded += [running(_faded(ages, h) * ~repeated, h) for h in FIRST_TIME_HALF_LIVES]
+        half_lives = [*ITEM_HALF_LIVES, *FIRST_TIME_HALF_LIVES, np.inf, np.inf, np.inf]
+        sums = np.zeros((len(half_lives), (len(cuts) + 1) * n_items))
         first = np.full(n_items, np.inf)
-        np.minimum.at(first, liked.item, liked.time)
-        repeats = running(repeated)
-        log_gaps = running(np.where(repeated, np.log(liked.gap / period + INSTANT), 0))
+        for part in self.parts():
+            liked = part if part.weight.all() else part.take(part.weight > 0)
+            step = np.searchsorted(cuts[:-1] if with_later else cuts, liked.time)
+            ages = (np.append(cuts, cuts[-1])[step] - liked.time) / period
+            cells, repeated = step * n_items + liked.item, ~np.isnan(liked.gap)
+            terms = [_faded(ages, h) for h in ITEM_HALF_LIVES]
+            terms += [_faded(ages, h) * ~repeated for h in FIRST_TIME_HALF_LIVES]
+            log_gap = np.where(repeated, np.log(liked.gap / period + INSTANT), 0)
+            terms += [np.ones(len(liked)), repeated.astype(float), log_gap]
+            for totals, values in zip(sums, terms, strict=True):
+                np.add.at(totals, cells, values)
+            np.minimum.at(first, liked.item, liked.time)
+
+        def running(totals: np.ndarray, half_life: float) -> np.ndarray:
+            totals = totals.reshape(-1, n_items)[:-1].astype(np.float32)
+            for k, kept in enumerate(_faded(np.diff(cuts) / period, half_life)):
+                totals[k + 1] += kept * totals[k]
+            return totals
+
+        *faded, count, repeats, log_gaps = map(running, sums, half_lives)
         return {
             "faded": np.stack(faded, 2),
-            "count": running(None),
+            "count": count,
             "repeats": repeats,
             "age": np.maximum((cuts[:, None] - first) / period, 0).astype(np.float32),
             "interval": np.exp(log_gaps / (repeats + ASSUMED_GAPS)),
@@ -167,19 +188,23 @@ class Timeline:
             weight: Their total weight.
             faded: Their count at each half-life, [pairs, half-lives].
         """
-        known = self if self.user.all() else self.take(self.user > 0)
-        starts = np.flatnonzero(np.isnan(known.gap))
-        count = np.diff(starts, append=len(known))
-        time = known.time[starts + count - 1]
-        ages = ((np.repeat(time, count) - known.time) / period).astype(np.float32)
+        known = self.known
+        parts = group_chunks(group_offsets(known.user, 1))
+        return joined(known.take(rows)._pairs(period, half_lives) for rows in parts)
+
+    def _pairs(self, period: float, half_lives: np.ndarray) -> dict[str, np.ndarray]:
+        starts = np.flatnonzero(np.isnan(self.gap))
+        count = np.diff(starts, append=len(self))
+        time = self.time[starts + count - 1]
+        ages = ((np.repeat(time, count) - self.time) / period).astype(np.float32)
         faded = [np.add.reduceat(_faded(ages, float(h)), starts) for h in half_lives]
         return {
-            "user": known.user[starts],
-            "item": known.item[starts],
+            "user": self.user[starts],
+            "item": self.item[starts],
             "time": time,
             "duration": ages[starts],
             "count": count.astype(np.float32),
-            "weight": np.add.reduceat(known.weight, starts),
+            "weight": np.add.reduceat(self.weight, starts),
             "faded": np.stack(faded, 1),
         }
 

@@ -78,8 +78,8 @@ def _parquet(source: Any, path: Path, wanted: Wanted) -> pd.DataFrame:
     # All columns are read if one is lacking, so that the error can list them.
     chosen = [x for x in names if key(x) in keys or key(x) in key(wanted.filter)]
     enough = keys and chosen and set(map(key, [*chosen, *wanted.optional])) >= keys
-    table = file.read(chosen if enough else names)
-    frame = pd.DataFrame({name: _plain(table[name]) for name in table.column_names})
+    columns = {name: _plain(file.read([name])[name]) for name in (chosen if enough else names)}
+    frame = pd.DataFrame(columns, copy=False)
     # A partitioned folder keeps columns in its folders' names, as in day=2024-01-31.
     folders = dict(unquote(part).split("=", 1) for part in path.parent.parts if "=" in part)
     values = {name: None if x == "__HIVE_DEFAULT_PARTITION__" else x for name, x in folders.items()}

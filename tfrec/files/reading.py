@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import groupby
 from typing import Any
 from zipfile import BadZipFile
 
@@ -11,6 +12,7 @@ import duckdb
 import pandas as pd
 from python_calamine import CalamineError
 
+from tfrec.data.mapped_frames import joined_frames, stored_column
 from tfrec.files.cells import Converter
 from tfrec.files.formats import connection, tables_in
 from tfrec.files.headers import Wanted, key, places
@@ -32,6 +34,7 @@ def read_table(
     decimal: str | None = None,
     missing: Sequence[Any] | Mapping[str, Sequence[Any]] = (),
     filter: str | None = None,
+    mapped: bool = False,
 ) -> pd.DataFrame:
     """Reads CSV with any usual separator, Parquet, JSON Lines, workbooks and .zip files.
 
@@ -51,14 +54,17 @@ def read_table(
         decimal: "," or ".". Needed only for a column of numbers that are all like 1,234.
         missing: Values that stand for an empty cell, in every column or as `{column: values}`.
         filter: A condition in SQL, such as `Country = 'France'`, for the rows to keep.
+        mapped: Whether to keep large columns in memory-mapped temporary files. Only one of the
+            files that are read is then in memory at a time, so their total may be far larger.
     """
     kinds, files = dict(columns or {}), table_files(path)
     if not set(kinds.values()) <= set(_KINDS):
         raise ValueError(f"Each column's kind must be one of {_KINDS}. Received: {kinds}")
-    converter, parts, n_filtered = Converter(dayfirst, decimal, missing), [], 0
-    wanted = Wanted(list(kinds), optional, names, filter or "")
-    # pandas warns of each guess at a date's format that goes against `dayfirst`.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    converter, n_filtered = Converter(dayfirst, decimal, missing), 0
+
+    def tables() -> Iterator[pd.DataFrame]:
+        nonlocal n_filtered
+        wanted = Wanted(list(kinds), optional, names, filter or "")
         for file in files:
             advice = f" To read one table of several, name it: {split_member(file)[0]}/NAME"
             with _naming(file):
@@ -68,22 +74,33 @@ def read_table(
                     wanted = wanted._replace(columns=wanted.columns or list(found))
                     kept = _kept_rows(table, wanted.filter, converter)
                     n_filtered += len(table) - len(kept)
-                    parts.append(kept.iloc[:, list(found.values())].set_axis(list(found), axis=1))
-        frame = _joined(parts)
+                    yield kept.iloc[:, list(found.values())].set_axis(list(found), axis=1)
+
+    def converted(cells: pd.Series) -> pd.Series:
+        column = converter(cells, kinds.get(cells.name))
+        return stored_column(column) if mapped and column is not cells else column
+
+    # pandas warns of each guess at a date's format that goes against `dayfirst`.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        alike = groupby(tables(), lambda table: table.dtypes.to_dict())
+        parts = [joined_frames(run) for _, run in alike] if mapped else list(tables())
+        frame = _joined(parts, mapped)
         with _naming(f"{files[0]}{' ...' * (len(files) > 1)}"), ThreadPoolExecutor() as pool:
-            converted = pool.map(converter, [frame[x] for x in frame], map(kinds.get, frame))
-            frame = pd.DataFrame(dict(zip(frame, converted, strict=True)), copy=False)
+            done = pool.map(converted, [frame[x] for x in frame])
+            frame = pd.DataFrame(dict(zip(frame, done, strict=True)), copy=False)
     frame.attrs = {"filtered_rows": n_filtered, "dayfirst": converter.found_dayfirst}
     return frame
 
 
-def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
+def _joined(parts: list[pd.DataFrame], mapped: bool) -> pd.DataFrame:
     """A column whose type differs among the parts is joined as text, so that no id is rounded."""
     parts = [part for part in parts if len(part)] or parts[:1]
-    types = pd.DataFrame([part.dtypes.astype(str) for part in parts])
+    # Integers with a gap are Int64, and with none int64. Those join as they are.
+    types = pd.DataFrame([part.dtypes.astype(str).replace("Int64", "int64") for part in parts])
     mixed = [name for name in types if types[name].nunique(dropna=False) > 1]
     parts = [part.astype({name: "str" for name in mixed if name in part}) for part in parts]
-    return pd.concat(parts, ignore_index=True)
+    frame = pd.concat(parts, ignore_index=True)
+    return joined_frames([frame]) if mapped and len(parts) > 1 else frame
 
 
 def _kept_rows(table: pd.DataFrame, condition: str, converter: Converter) -> pd.DataFrame:

@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Collection
-from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
-from tfrec.data.encoded import EncodedData
+from tfrec.data.encoded import EncodedData, Scale
+from tfrec.data.events import Events
+from tfrec.data.mapped import chunks, joined, stored
 from tfrec.models.companions import Companions
 from tfrec.models.time_terms.exposure import Exposure
 from tfrec.models.towers import READINGS
@@ -36,6 +37,11 @@ def choice_loss(scores: tf.Tensor, targets: dict) -> tf.Tensor:
     )
 
 
+def _readings(pairs: Events, scale: Scale) -> dict[str, np.ndarray]:
+    history = {"item": tf.constant(pairs.item)} | pairs.signals()
+    return {name: x.numpy() for name, x in readings(history, scale).items()}
+
+
 class ChoiceBatches:
     """Blocks of users by items. Each user is shown some of their items, and must find the rest.
 
@@ -57,8 +63,7 @@ class ChoiceBatches:
     ) -> None:
         self.blocks = Blocks(data, chosen, only_positive)
         pairs = self.blocks.pairs
-        found = readings({"item": tf.constant(pairs.item)} | pairs.signals(), data.scale)
-        self.readings = {name: values.numpy() for name, values in found.items()}
+        self.readings = joined(_readings(pairs.take(x), data.scale) for x in chunks(len(pairs)))
         # The first is what the loss takes for "shown".
         self.shown_readings = [x for x in READINGS if x in wanted and x != "seen"] or ["confidence"]
         self.sides = {
@@ -67,7 +72,7 @@ class ChoiceBatches:
         }
         self.kl_weight = kl_weight / max(1, len(pairs))
         self.companions = Companions(data.items.features, pairs.user)
-        self._uses = lru_cache(self._expected_uses)
+        self._known_uses: dict[int, dict[str, tuple[np.ndarray, np.ndarray]]] = {}
         self._catalogue: dict[str, Any] = {}
         self.exposure: Exposure | None = None
 
@@ -82,7 +87,7 @@ class ChoiceBatches:
     def without(self, held_out: np.ndarray) -> Self:
         """The same batches, in which these of `blocks.pairs` are neither history nor targets."""
         others = copy.copy(self)
-        others.readings = {name: values * ~held_out for name, values in self.readings.items()}
+        others.readings = {name: stored(x * ~held_out) for name, x in self.readings.items()}
         return others
 
     def __call__(self, runs: np.ndarray, rng: np.random.Generator) -> Batch:
@@ -124,7 +129,9 @@ class ChoiceBatches:
         weights = np.full(len(rows), self.kl_weight)
         return self.sides[side].with_kl(rows, weights, *self._uses(side, n_runs))
 
-    def _expected_uses(self, side: str, n_runs: int) -> tuple[np.ndarray, np.ndarray]:
+    def _uses(self, side: str, n_runs: int) -> tuple[np.ndarray, np.ndarray]:
         """How often a block of so many runs has each entity, and each feature value."""
-        uses = self.blocks.inclusion_probabilities(n_runs)[side]
-        return uses, self.sides[side].value_uses(uses)
+        if n_runs not in self._known_uses:
+            found = self.blocks.inclusion_probabilities(n_runs).items()
+            self._known_uses[n_runs] = {n: (x, self.sides[n].value_uses(x)) for n, x in found}
+        return self._known_uses[n_runs][side]

@@ -14,11 +14,13 @@ import tensorflow as tf
 from keras import ops
 from scipy import sparse
 
+from tfrec.data.mapped import chunks, release
 from tfrec.data.schema import Schema
 from tfrec.layers import Lookup
 from tfrec.layers.products import dots, pool
 from tfrec.models.towers import Inputs, Tensors, Towers, history_split, with_one
 from tfrec.ranking.interface import Encoded
+from tfrec.tensors import aligned_zeros, array_view, overwrite, shared_tensor
 from tfrec.training import least_squares
 
 POPULARITY = 0.15  # of a lone history item's own score, for each unit of log popularity
@@ -37,10 +39,14 @@ def default_penalty(likes: sparse.csr_array) -> float:
     """
     if not likes.nnz:
         return 1.0
-    squares, norms = np.square(likes.data), []
-    rows = np.repeat(np.arange(likes.shape[0]), np.diff(likes.indptr))
-    for indices in (rows, likes.indices):
-        counts, totals = np.bincount(indices), np.bincount(indices, squares)
+    of_users, of_items = (np.zeros((2, size)) for size in likes.shape)
+    for rows in chunks(likes.shape[0], likes.nnz // likes.shape[0]):
+        part = likes[rows].tocoo()
+        for sums, indices in ((of_users[:, rows], part.row), (of_items, part.col)):
+            np.add.at(sums[0], indices, 1.0)
+            np.add.at(sums[1], indices, np.square(part.data, dtype=float))
+    norms = []
+    for counts, totals in (of_users, of_items):
         # A geometric mean, which one bot or best seller hardly moves.
         logs = np.log(totals, where=totals > 0, out=np.zeros_like(totals))
         norms.append(np.exp(np.average(logs, weights=counts) / 2))
@@ -148,45 +154,49 @@ class Factors:
         A sweep never leaves the span of the vectors that it starts from, and an item that shares no
         user with the others stays at zero. `perturb` adds noise first, so that new data can count.
         """
-        by_item = likes.T.tocsr()
         n_users = int(np.count_nonzero(np.diff(likes.indptr))) or 1
         density = likes.nnz / n_users / likes.shape[1]
         b = self.unobserved or float(np.clip(UNOBSERVED_PER_DENSITY * density, *UNOBSERVED_BOUNDS))
-        start = self._start(codes, perturb)
-        solve = partial(least_squares.solve_rows, steps=SWEEP_STEPS)
-        users, _ = solve(likes, start, b, self.user_penalty)
+        solve = partial(least_squares.solve_rows, steps=SWEEP_STEPS, in_place=True)
+        by_item = likes.T.tocsr()
+        users, _ = solve(likes, self._start(codes, perturb), b, self.user_penalty)
+        error = least_squares.error(likes, users, b)
+        squares = 2 * float(tf.nn.l2_loss(shared_tensor(users)))
+        release()
         vectors, whitener = solve(by_item, users, b, self.item_penalty, codes)
         self.keep(vectors, b, np.diff(by_item.indptr), n_users)
         self.whitening.shrinkage.assign(self.item_penalty * tf.matmul(whitener, whitener))
-        terms = {
-            "interactions": least_squares.error(likes, users, vectors, b),
-            "user_penalty": self.user_penalty * 2 * float(tf.nn.l2_loss(users)),
-        }
+        terms = {"interactions": error(vectors), "user_penalty": self.user_penalty * squares}
         return {name: total / len(vectors) for name, total in terms.items()}
 
-    def _start(self, codes: np.ndarray | None, perturb: bool) -> Any:
-        vectors = tf.convert_to_tensor(self.vectors.table)
-        size = tf.sqrt(2 * tf.nn.l2_loss(vectors) / len(vectors))
-        if size and not perturb:
-            return vectors
-        rng = np.random.default_rng(self.seed)
-        noise = rng.standard_normal(vectors.shape, np.float32) / vectors.shape[1] ** 0.5
+    def _start(self, codes: np.ndarray | None, perturb: bool) -> np.ndarray:
+        vectors = array_view(self.vectors.table)
+        size = (2 * float(tf.nn.l2_loss(self.vectors.table)) / len(vectors)) ** 0.5
+        start, rng = aligned_zeros(vectors.shape), np.random.default_rng(self.seed)
+        if perturb or not size:
+            rng.standard_normal(dtype=np.float32, out=start)
+            start /= vectors.shape[1] ** 0.5
         if size:
-            return vectors + START_NOISE * size * noise
-        if codes is None:
-            return noise
-        # Zeros would stay zeros, and few distinct codes would leave few factors.
-        return np.where(codes.any(1, keepdims=True), codes + START_NOISE * noise, noise)
+            start *= START_NOISE * size
+            start += vectors
+        elif codes is not None:
+            # Zeros would stay zeros, and few distinct codes would leave few factors.
+            start[codes.any(1)] *= START_NOISE
+            start += codes
+        return start
 
     def keep(self, vectors: Any, unobserved: float, counts: np.ndarray, n_users: int) -> None:
         """Sets the towers' weights for these vectors of items that so many users like."""
-        self.vectors.table.assign(vectors)
+        vectors = np.asarray(vectors)
+        overwrite(self.vectors.table, vectors)
         self.solver.unobserved.assign(unobserved)
         self.whitening.whitener.assign(
-            least_squares.whitener(vectors, unobserved, self.user_penalty)
+            least_squares.whitener(shared_tensor(vectors), unobserved, self.user_penalty)
         )
         # Long histories teach popularity themselves, so its weight falls with their length.
         weight = self.popularity_weight * (n_users / max(counts.sum(), 1)) ** 2 + POPULARITY_TRACE
-        whitened = self.whitening(tf.gather(vectors, np.flatnonzero(counts)))
-        typical = 2 * tf.nn.l2_loss(whitened) / max(1, len(whitened))
+        liked = np.flatnonzero(counts)
+        parts = (vectors[liked[rows]] for rows in chunks(len(liked), vectors.shape[1]))
+        whitener = self.whitening.whitener.numpy()
+        typical = sum(np.square(x @ whitener).sum(dtype=float) for x in parts) / max(1, len(liked))
         self.popularity.biases.assign(float(weight * typical / (1 + typical)) * np.log1p(counts))

@@ -1,7 +1,6 @@
 """The `.keras` file of all models: arguments in its config, weights by role, and data as assets."""
 
 import inspect
-import io
 import json
 import zipfile
 from collections.abc import Iterator
@@ -14,11 +13,12 @@ import keras
 import numpy as np
 
 from tfrec.data.schema import Schema
-from tfrec.data.storage import load_data, save_data
+from tfrec.data.storage import load_data, save_data, unpacked
 from tfrec.files.atomic import replacing
 from tfrec.models import format_1
 from tfrec.models.arguments import ClonedOutputs
 from tfrec.runtime import refuse_forked
+from tfrec.tensors import array_view, overwrite
 from tfrec.training.roles import weights_by_role
 
 FORMAT_VERSION = 2
@@ -58,7 +58,7 @@ def _read(archive: zipfile.ZipFile) -> Any:
     if "format_version" not in config["config"]:
         raise KeyError("it is a Keras file, but not of a tfrec model")
     model = keras.saving.deserialize_keras_object(config)
-    with h5py.File(io.BytesIO(archive.read(WEIGHTS_FILE))) as weights:
+    with unpacked(zipfile.Path(archive, WEIGHTS_FILE)) as file, h5py.File(file) as weights:
         weights.visititems(_refuse_outside)
         model.load_own_variables(weights["vars"])
     model.load_assets(zipfile.Path(archive, "assets/"))
@@ -121,9 +121,10 @@ class Saving:
             config = keras.saving.serialize_keras_object(self)
             archive.writestr("metadata.json", json.dumps({"keras_version": keras.__version__}))
             archive.writestr("config.json", json.dumps(config))
-            with h5py.File(weights := io.BytesIO(), "w") as file:
+            with h5py.File(weights := draft.with_name(WEIGHTS_FILE), "w") as file:
                 self.save_own_variables(file.create_group("vars"))
-            archive.writestr(WEIGHTS_FILE, weights.getbuffer())
+            archive.write(weights, WEIGHTS_FILE)
+            weights.unlink()
             self.save_assets(draft.parent / "assets")
             for asset in sorted(draft.parent.glob("assets/**/*.*")):
                 archive.write(asset, asset.relative_to(draft.parent))
@@ -149,9 +150,9 @@ class Saving:
             model.build_optimizer()
             store[f"{prefix}fitted"] = np.float32(model.fitted)
             for role, weight in weights_by_role(model).items():
-                store[f"{prefix}weights/{role}"] = weight.numpy()
+                store[f"{prefix}weights/{role}"] = array_view(weight)
             for number, variable in enumerate(model.optimizer.variables):
-                store[f"{prefix}optimizer/{number}"] = variable.numpy()
+                store[f"{prefix}optimizer/{number}"] = array_view(variable)
 
     def load_own_variables(self, store: Any) -> None:
         for prefix, model in self._leaves():
@@ -165,7 +166,7 @@ class Saving:
             for role, weight in weights_by_role(model).items():
                 if f"{prefix}weights/{role}" not in store:
                     raise ValueError(f"The file has no weight {role!r}.")
-                weight.assign(np.asarray(store[f"{prefix}weights/{role}"]))
+                overwrite(weight, store[f"{prefix}weights/{role}"])
             _load_optimizer(model.optimizer, store, f"{prefix}optimizer/")
 
     def save_assets(self, dir_path: str | Path) -> None:
@@ -198,8 +199,11 @@ def _given_weights(model: Any, fitted: bool) -> None:
 
 def _load_optimizer(optimizer: keras.optimizers.Optimizer, store: Any, prefix: str) -> None:
     """As Keras does, it passes over the state of another kind of optimizer, with a warning."""
-    state: dict[str, np.ndarray] = {}
+    state: list[Any] = []
     while f"{prefix}{len(state)}" in store:
-        state[str(len(state))] = np.asarray(store[f"{prefix}{len(state)}"])
-    shapes = [values.shape for values in state.values()]
-    optimizer.load_own_variables(state if shapes == [x.shape for x in optimizer.variables] else {})
+        state.append(store[f"{prefix}{len(state)}"])
+    if [values.shape for values in state] != [x.shape for x in optimizer.variables]:
+        optimizer.load_own_variables({})
+        return
+    for variable, values in zip(optimizer.variables, state, strict=True):
+        overwrite(variable, values)

@@ -1,6 +1,6 @@
 """Batches that score a block of users against a block of items, in one matrix product."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class Blocks:
         if chosen.all():
             pairs, picked = data.pairs, np.ones(len(data.pairs), bool)
         else:
-            pairs = replace(data.events, trained=chosen).pairs()
+            pairs = data.events.with_trained(chosen).pairs()
             picked = pairs.trained
         usable = (pairs.item > 0) & (data.positive(pairs) if only_positive else True)
         if not usable.all():

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfrec.tensors import array_view
 from tfrec.training.optimizers import RowAdam
 
 UPDATE_STEP = 0.3  # of the learning rate, for a model that has been trained before
@@ -13,7 +14,7 @@ WARM_UP = 0.3  # of a first training
 
 def check_finite(model: keras.Model) -> None:
     for weight in model.weights:
-        if not np.isfinite(weight.numpy()).all():
+        if not np.isfinite(array_view(weight)).all():
             raise FloatingPointError(
                 f"Training has diverged: the weight {weight.path!r} is not finite. "
                 "Build the model again and train it with a lower learning rate."

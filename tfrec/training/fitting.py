@@ -14,6 +14,7 @@ import tensorflow as tf
 from tfrec.data.arrays import marked
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
+from tfrec.data.mapped import release
 from tfrec.data.storage import checksum
 from tfrec.runtime import refuse_forked
 from tfrec.training.batches import Batches, early_epochs
@@ -161,13 +162,16 @@ def _training_on(model: Trainer, chosen: np.ndarray, updating: bool) -> Iterator
     before = model.data
     model.data = before.with_events(before.events.marked_trained(chosen))
     try:
+        release()
         model.before_fit(updating)
+        release()
         yield
     except BaseException:
         model.data = before
         raise
     finally:
         model.state.stale = True
+        release()
 
 
 def before_batch(model: Trainer) -> None:

@@ -5,6 +5,7 @@ own items and 0 for the rest, and the rest have the confidence b. With the items
 (b V'V + penalty I)^(-1/2), the answer is the prior's part plus a weighted sum of the row's items.
 """
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any
@@ -15,6 +16,7 @@ from scipy import sparse
 
 from tfrec.data.arrays import batches_by_length, pad_rows
 from tfrec.layers.products import dots, pool
+from tfrec.tensors import aligned_zeros, shared_tensor
 from tfrec.tracing import Traced
 
 STEPS = 6  # of conjugate gradients; whitening leaves few distinct eigenvalues
@@ -100,19 +102,23 @@ def _traced_own_part(steps: int) -> Traced:
 
 def solve_rows(
     confidence: sparse.csr_array,
-    others: Any,
+    others: np.ndarray,
     unobserved: float,
     penalty: float,
-    prior: Any = None,
+    prior: np.ndarray | None = None,
     steps: int = STEPS,
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Every row's vector given the other side's, and the whitener that was used."""
-    whiten = whitener(others, unobserved, penalty)
-    table, dim = tf.matmul(others, whiten), whiten.shape[0]
-    starts, solved = None, np.zeros((confidence.shape[0], dim), np.float32)
+    in_place: bool = False,
+) -> tuple[np.ndarray, tf.Tensor]:
+    """Every row's vector given the other side's, and the whitener that was used.
+
+    `in_place` saves a copy of `others`, and spoils them.
+    """
+    whiten, dim = whitener(shared_tensor(others), unobserved, penalty), others.shape[1]
+    table = shared_tensor(_product(others, whiten, others if in_place else None))
+    starts, solved = None, aligned_zeros((confidence.shape[0], dim))
     if prior is not None:
-        starts = tf.matmul(prior, penalty * whiten)
-        solved = tf.matmul(starts, whiten).numpy()
+        starts = _product(prior, penalty * whiten)
+        _product(starts, whiten, solved)
     lengths = np.diff(confidence.indptr)
     active = np.flatnonzero(lengths)
 
@@ -120,7 +126,7 @@ def solve_rows(
         rows = active[batch]
         columns = pad_rows(confidence.indices, confidence.indptr[rows], lengths[rows])
         weights = pad_rows(confidence.data, confidence.indptr[rows], lengths[rows])
-        start = None if starts is None else tf.gather(starts, rows)
+        start = None if starts is None else starts[rows]
         given = (columns.astype(np.int32), weights, np.float32(unobserved), start)
         solved[rows] += _traced_own_part(steps)(table, whiten, *given).numpy()
 
@@ -129,19 +135,38 @@ def solve_rows(
         solve_batch(batches.pop())  # alone, so that only one thread traces
     with ThreadPoolExecutor(BATCHES_AT_ONCE) as threads:
         list(threads.map(solve_batch, batches))
-    return tf.convert_to_tensor(solved), whiten
+    return solved, whiten
+
+
+def _product(vectors: np.ndarray, matrix: tf.Tensor, out: np.ndarray | None = None) -> np.ndarray:
+    """`vectors @ matrix`, a block at a time."""
+    out = aligned_zeros(vectors.shape) if out is None else out
+    for start in range(0, len(vectors), BATCH_ROWS):
+        rows = slice(start, start + BATCH_ROWS)
+        out[rows] = tf.matmul(shared_tensor(vectors[rows]), matrix)
+    return out
+
+
+def gram(vectors: np.ndarray) -> np.ndarray:
+    tensor = shared_tensor(vectors)
+    return tf.matmul(tensor, tensor, transpose_a=True).numpy()
 
 
 def error(
-    confidence: sparse.csr_array, users: tf.Tensor, items: tf.Tensor, unobserved: float
-) -> float:
-    """sum_ij c_ij (y_ij - u_i.v_j)^2. The pairs' part is estimated if there are many."""
-    grams = [tf.matmul(x, x, transpose_a=True) for x in (users, items)]
+    confidence: sparse.csr_array, users: np.ndarray, unobserved: float
+) -> Callable[[np.ndarray], float]:
+    """sum_ij c_ij (y_ij - u_i.v_j)^2 as a function of the items, which no longer needs `users`.
+
+    The pairs' part is estimated if there are many.
+    """
     sample = np.arange(0, confidence.nnz, 1 + confidence.nnz // 20_000)
-    rows = np.searchsorted(confidence.indptr, sample, side="right") - 1
-    pairs = tf.gather(users, rows) * tf.gather(items, confidence.indices[sample])
-    predicted = tf.reduce_sum(pairs, 1).numpy()
-    weights = unobserved + confidence.data[sample] * (1 - unobserved)
-    sampled = np.sum(weights * (1 - predicted) ** 2 - unobserved * predicted**2)
-    own = float(sampled) * confidence.nnz / max(1, len(sample))
-    return unobserved * float(tf.reduce_sum(grams[0] * grams[1])) + own
+    sampled_users = users[np.searchsorted(confidence.indptr, sample, side="right") - 1]
+    weights, users_gram = unobserved + confidence.data[sample] * (1 - unobserved), gram(users)
+
+    def of_items(items: np.ndarray) -> float:
+        predicted = np.sum(sampled_users * items[confidence.indices[sample]], 1)
+        sampled = np.sum(weights * (1 - predicted) ** 2 - unobserved * predicted**2)
+        own = float(sampled) * confidence.nnz / max(1, len(sample))
+        return unobserved * float(np.sum(users_gram * gram(items))) + own
+
+    return of_items

@@ -7,6 +7,7 @@ a likeness, unless the training's softmax already knows what was selling when.
 import numpy as np
 
 from tfrec.data.encoded import EncodedData
+from tfrec.data.mapped import chunks, stored
 from tfrec.data.timeline import has_own_positions
 
 N_SPELLS = 16  # of equally many events: each is about half a period
@@ -18,16 +19,15 @@ class Exposure:
 
     def __init__(self, data: EncodedData) -> None:
         events, times = data.events, data.events.columns["time"]
-        spell = np.searchsorted(np.quantile(times, np.arange(1, N_SPELLS) / N_SPELLS), times)
-
-        def counts(indices: np.ndarray, size: int, weights: np.ndarray | None) -> np.ndarray:
-            found = np.bincount(indices.astype(int) * N_SPELLS + spell, weights, size * N_SPELLS)
-            return found.reshape(size, N_SPELLS).astype(np.float32)
-
-        users = counts(events.user, len(data.users), None)
-        items = counts(events.item, len(data.items), data.positive(events))
+        bounds = np.quantile(times, np.arange(1, N_SPELLS) / N_SPELLS)
+        users, items = (np.zeros((len(x), N_SPELLS), np.float32) for x in (data.users, data.items))
+        positive = data.positive(events)
+        for rows in chunks(len(events)):
+            spell, one = np.searchsorted(bounds, times[rows]), np.float32(1)
+            np.add.at(users.reshape(-1), events.user[rows] * N_SPELLS + spell, one)
+            np.add.at(items.reshape(-1), events.item[rows] * N_SPELLS + spell, one * positive[rows])
         expected = np.outer(items.sum(1), items.sum(0) / max(1, items.sum()))
-        self._shares = users / users.sum(1, keepdims=True).clip(1)
+        self._shares = stored(users / users.sum(1, keepdims=True).clip(1))
         self._lifts = (items + ASSUMED_EVENTS) / (expected + ASSUMED_EVENTS)
 
     @classmethod

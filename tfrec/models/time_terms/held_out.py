@@ -36,7 +36,7 @@ class Moments(NamedTuple):
 
 def active_at(timeline: Timeline, cuts: np.ndarray) -> Moments:
     """At each cut, the users who had an event before it and have one after it."""
-    known = timeline.take(timeline.user > 0)
+    known = timeline.known
     users = [
         np.flatnonzero(
             np.logical_and(*(marked(known.user[x], known.user.max() + 1) for x in sides))
@@ -102,7 +102,7 @@ def next_choices(
     timeline: Timeline, users: np.ndarray, after: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The distinct items that each row's user liked after its time, as (row, item, is new)."""
-    starts, ends = (np.searchsorted(timeline.user, users, side) for side in ("left", "right"))
+    starts, ends = timeline.user_starts(users), timeline.user_starts(users + 1)
     places, row = ranges(starts, ends - starts), np.repeat(np.arange(len(users)), ends - starts)
     is_new = np.isnan(timeline.gap[places])
     first = (timeline.time[places] > after[row]) & (

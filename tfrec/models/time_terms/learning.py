@@ -14,12 +14,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfrec.data.encoded import EncodedData
+from tfrec.data.mapped import release, stored
 from tfrec.data.timeline import Clock, Timeline, has_own_positions
 from tfrec.models.time_terms.held_out import Moments, event_times, held_out_moments, sample_requests
 from tfrec.models.time_terms.scorer import TimedScorer
 from tfrec.models.time_terms.terms import TimeTerms
 from tfrec.models.time_terms.trends import fit_trend
 from tfrec.models.time_terms.weighing import Weighing
+from tfrec.tensors import overwrite
 
 if TYPE_CHECKING:
     from tfrec.models.base import Recommender
@@ -88,10 +90,13 @@ def _learn(
     # A trained model keeps its terms, unless it has been given a whole period that is new to it.
     if held_out.sum() < FEWEST_EVENTS or data.events.trained[held_out].any():
         return
-    guests = data.guests.take(data.guests.columns["time"] <= cuts[0])
-    earlier = replace(data, events=data.events.take(~held_out), guests=guests)
-    rehearsal = nullcontext() if data.events.trained.any() else _rehearsed(model, earlier, rehearse)
-    with rehearsal:
+
+    def on_earlier() -> None:
+        guests = data.guests.take(data.guests.columns["time"] <= cuts[0])
+        model.data = replace(data, events=data.events.take(~held_out), guests=guests)
+        rehearse()
+
+    with nullcontext() if data.events.trained.any() else _rehearsed(model, on_earlier):
         fit_terms(model, terms, timeline, clock, cuts)
 
 
@@ -111,24 +116,23 @@ def fit_terms(
 
 
 @contextmanager
-def _rehearsed(
-    model: "Recommender", earlier: EncodedData, rehearse: Callable[[], object]
-) -> Iterator[None]:
-    """Inside, the model has been trained on `earlier`. Afterwards only its time terms differ."""
+def _rehearsed(model: "Recommender", rehearse: Callable[[], object]) -> Iterator[None]:
+    """Inside, the model is as `rehearse` trained it. Afterwards only its time terms differ."""
     assert model.time_terms is not None
     model.build_optimizer()
     kept = {id(x) for x in model.time_terms.weights}
     variables = [x for x in (*model.variables, *model.optimizer.variables) if id(x) not in kept]
-    values, data, fitted = [x.numpy() for x in variables], model.data, model.state.fitted
+    values = [stored(x.numpy()) for x in variables]
+    data, fitted = model.data, model.state.fitted
     try:
-        model.data = earlier
         rehearse()
         model.data = data
         yield
     finally:
         model.data, model.state.fitted = data, fitted
         for variable, value in zip(variables, values, strict=True):
-            variable.assign(value)
+            overwrite(variable, value)
+            release()
 
 
 def _average_user(model: "Recommender", timeline: Timeline, clock: Clock) -> np.ndarray:
