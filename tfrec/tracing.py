@@ -26,11 +26,12 @@ class Traced:
         refuse_forked()
         flat = [_as_tensor(x) for x in tf.nest.flatten(arguments)]
         tensors = [x for x in flat if isinstance(x, _TENSORS)]
-        specs = [_spec(x) if isinstance(x, _TENSORS) else x for x in flat]
-        nest = tf.nest.pack_sequence_as(arguments, specs)
-        key = repr(nest)
+        # Making and printing the specs would take as long as a small call.
+        kinds = [_kind(x) if isinstance(x, _TENSORS) else x for x in flat]
+        key = repr(tf.nest.pack_sequence_as(arguments, kinds))
         if key not in self._graphs:
-            self._graphs[key] = self._trace(nest)
+            specs = [_spec(x) if isinstance(x, _TENSORS) else x for x in flat]
+            self._graphs[key] = self._trace(tf.nest.pack_sequence_as(arguments, specs))
         return self._graphs[key](*tensors)
 
     def _trace(self, nest: tuple) -> Any:
@@ -51,8 +52,14 @@ def _as_tensor(value: Any) -> Any:
     return tf.convert_to_tensor(np.asarray(value))
 
 
-def _spec(tensor: Any) -> tf.TypeSpec:
+def _kind(tensor: Any) -> tuple:
+    """Whether it is sparse, its type, and the sizes that its trace may rely on."""
     if isinstance(tensor, tf.SparseTensor):
-        return tf.SparseTensorSpec([None] * tensor.shape.rank, tensor.dtype)
-    shape = tensor.shape if tf.is_symbolic_tensor(tensor) else [None] * tensor.ndim
-    return tf.TensorSpec(shape, tensor.dtype)
+        return True, tensor.dtype.name, [None] * tensor.shape.rank
+    sizes = tensor.shape.as_list() if tf.is_symbolic_tensor(tensor) else [None] * tensor.ndim
+    return False, tensor.dtype.name, sizes
+
+
+def _spec(tensor: Any) -> tf.TypeSpec:
+    is_sparse, dtype, sizes = _kind(tensor)
+    return (tf.SparseTensorSpec if is_sparse else tf.TensorSpec)(sizes, dtype)

@@ -136,3 +136,9 @@ def _export(command: argparse.ArgumentParser) -> None:
     )
     options.add_ids(command, "--exclude", help="items to leave out for good")
     command.add_argument("--quantize", action="store_true", help="for .tflite: a byte per number")
+    command.add_argument(
+        "--recall",
+        type=float,
+        metavar="SHARE",
+        help="search approximately, and find this share of the exact lists, as in 0.95",
+    )

@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import normalize
 
 from benchmarks.peers.data import Data
-from benchmarks.timing import peak_memory
+from benchmarks.timing import latencies, peak_memory
 
 GRID_USERS = 1_000
 
@@ -140,3 +140,26 @@ def top_k(folder, n_users, n_items, dim, per_user):
         model.recommend(user, row, 10)
         one_user.append(time.perf_counter() - started)
     return {"users/s": n_users / min(all_users), "one user, ms": 1000 * np.median(one_user)}
+
+
+def ivf(folder, recall):
+    """FAISS's IVF-Flat by inner product, with the fewest probes that reach this recall@10."""
+    import faiss
+
+    items, users = (np.load(f"{folder}/{name}.npy") for name in ("items", "users"))
+    exact = faiss.knn(users, items, 10, faiss.METRIC_INNER_PRODUCT)[1]
+    started, n_lists = time.perf_counter(), int(4 * len(items) ** 0.5)
+    index = faiss.index_factory(items.shape[1], f"IVF{n_lists},Flat", faiss.METRIC_INNER_PRODUCT)
+    index.cp.max_points_per_centroid = 40
+    index.train(items)
+    index.add(items)
+    seconds = time.perf_counter() - started
+    list_of = index.quantizer.assign(items[exact.ravel()], 1).reshape(exact.shape)
+    ranks = np.argsort(index.quantizer.assign(users, n_lists), 1)
+    needed = np.take_along_axis(ranks, list_of, 1) + 1
+    index.nprobe = int(np.quantile(needed, recall, method="higher"))
+    faiss.omp_set_num_threads(1)  # one query has no use for more
+    found = []
+    waits = latencies(lambda n: found.append(index.search(users[[n]], 10)[1][0]), len(users) - 5)
+    reached = np.mean([np.isin(*lists).mean() for lists in zip(exact, found, strict=True)])
+    return waits | {"recall": reached, "probes": index.nprobe, "build seconds": seconds}

@@ -40,10 +40,9 @@ def test_from_a_file_to_lists_an_update_and_exports(tfrec_, tmp_path):
     assert len(tfrec.load("m.keras").data.events) == (SHOP.ratings["user"][:2400] != 1).sum()
     assert tfrec_("update m.keras --items items.csv")[0] == 0
     assert tfrec_("export m.keras serving")[1].strip() == "serving/1"
-    assert (
-        tfrec_("export m.keras m.tflite --quantize")[0] == 0
-        and (tmp_path / "m.tflite.json").exists()
-    )
+    status, _, report = tfrec_("export m.keras m.tflite --quantize --recall 0.9")
+    assert status == 0 and "of the exact top 10" in report
+    assert "approximation" in (tmp_path / "m.tflite.json").read_text()
 
 
 @pytest.mark.parametrize(

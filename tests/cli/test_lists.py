@@ -42,6 +42,12 @@ def test_shards_and_parts_add_up_to_everyones_lists(tfrec_, shop, monkeypatch):
         assert tfrec_(f"recommend m.keras -k 2 --shard {n}/3 --out lists/{n}.parquet")[0] == 0
     pd.testing.assert_frame_equal(pd.read_parquet("lists"), tfrec.load("m.keras").recommend(k=2))
     assert tfrec_("recommend m.keras --shard 0/3")[0] == 1
+    model = tfrec.load("m.keras")
+    second = model.recommend(k=2, shard=(2, 3))
+    pd.testing.assert_frame_equal(second, pd.read_parquet("lists/2.parquet"))
+    for wrong in ({"shard": (4, 3)}, {"shard": 2}, {"shard": (1, 3), "users": "u1"}):
+        with pytest.raises(ValueError, match="shard"):
+            model.recommend(**wrong)
 
 
 def test_users_for_an_item_have_not_seen_it(tfrec_, shop):

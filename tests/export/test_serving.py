@@ -4,6 +4,7 @@ import json
 import runpy
 import sys
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
@@ -279,6 +280,16 @@ def test_an_export_that_disagrees_with_the_model_is_not_published(tmp_path, monk
     assert (
         visible and all(name.startswith(".") for name in visible) and not list(tmp_path.iterdir())
     )
+
+
+def test_a_large_export_is_checked_without_the_models_tables_in_memory(tmp_path, monkeypatch):
+    model, check = fitted("Popularity").extend(), serving.checked_requests
+    before, scorer, held = model.recommend([1, 2]), weakref.ref(model.scorer()), []
+    monkeypatch.setattr(serving, "LARGE_BYTES", 0)
+    monkeypatch.setattr(serving, "checked_requests", lambda *x: held.append(scorer()) or check(*x))
+    tfrec.export.saved_model(model, tmp_path)
+    assert held == [None]
+    pd.testing.assert_frame_equal(model.recommend([1, 2]), before)
 
 
 def test_keras_export_writes_to_the_folder_itself_and_keeps_other_files(tmp_path):

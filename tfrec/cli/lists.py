@@ -14,6 +14,7 @@ from tfrec.data.encoded import EncodedData
 from tfrec.files.paths import local_path
 from tfrec.files.writing import write_csv, write_table
 from tfrec.models.saving import load
+from tfrec.ranking.arguments import shard_of
 
 ROWS_AT_ONCE = 200_000  # of the output: a few tens of MB, and enough to keep the batches full
 
@@ -75,7 +76,7 @@ def _items(arguments: Namespace, data: EncodedData) -> Any:
 
 
 def _write_lists(lists_for: Callable[[Any], pd.DataFrame], ids: Any, arguments: Namespace) -> None:
-    ids = ids[words.shard(arguments.shard, len(ids))]
+    ids = shard_of(ids, words.shard(arguments.shard))
     step = max(1, ROWS_AT_ONCE // max(1, arguments.k))
     _write((lists_for(ids[n : n + step]) for n in range(0, len(ids) or 1, step)), arguments.out)
 

@@ -21,9 +21,9 @@ def export(arguments: Namespace) -> None:
     model = load(local_path(arguments.model))
     exclude = arguments.exclude and words.item_ids(arguments.exclude, model.data)
     if target.endswith(".tflite"):
-        print(exports.tflite(model, target, arguments.quantize, exclude))
+        print(exports.tflite(model, target, arguments.quantize, exclude, recall=arguments.recall))
     else:
-        print(exports.saved_model(model, target, arguments.k, exclude))
+        print(exports.saved_model(model, target, arguments.k, exclude, arguments.recall))
 
 
 def demo(arguments: Namespace) -> None:

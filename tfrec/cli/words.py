@@ -98,12 +98,8 @@ def _parts(pattern: str | re.Pattern, text: str, what: str, example: str) -> lis
     return [(part or "").strip() or part for part in match.groups()]
 
 
-def shard(text: str | None, length: int) -> slice:
-    """The places in one of several nearly equal runs."""
-    number, count = map(int, _parts(r"(\d+)/(\d+)", text or "1/1", "--shard", "2/8"))
-    if not 1 <= number <= count:
-        raise ValueError(f"--shard counts from 1/{count} to {count}/{count}. Received: {text}")
-    return slice(length * (number - 1) // count, length * number // count)
+def shard(text: str | None) -> tuple[int, ...]:
+    return tuple(map(int, _parts(r"(\d+)/(\d+)", text or "1/1", "--shard", "2/8")))
 
 
 def model_builder(

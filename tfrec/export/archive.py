@@ -28,9 +28,7 @@ def write_archive(
         specs = {
             key: tf.TensorSpec(shape, dtype, name=key) for key, (shape, dtype) in inputs.items()
         }
-        traced = tf.function(_plain(function), autograph=False)
-        traced.get_concrete_function(specs)
-        archive.add_endpoint(name, traced)
+        archive.add_endpoint(name, _plain(function), input_signature=[specs])
     archive.write_out(
         str(path), tf.saved_model.SaveOptions(experimental_custom_gradients=False), verbose=False
     )
@@ -50,6 +48,8 @@ def session(folder: str | Path, optimize: bool = True) -> Iterator[Callable[[str
     config.graph_options.rewrite_options.disable_meta_optimizer = not optimize
     if not optimize:
         config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+        # A function that is left as a call would still be optimized, once for each signature.
+        config.graph_options.optimizer_options.do_function_inlining = True
     with closing(tf.compat.v1.Session(graph=tf.Graph(), config=config)) as loaded:
         with loaded.graph.as_default():
             signatures = SavedModelLoader(str(folder)).load(loaded, ["serve"]).signature_def

@@ -23,6 +23,7 @@ FIRST_EXPORTS: Description = {
     "unknown_user": None,
     "item_name": None,
     "attributes": [],
+    "approximation": None,
 }
 
 

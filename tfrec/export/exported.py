@@ -32,14 +32,14 @@ class ExportedModel:
     def __init__(
         self, run: Callable[[str, Arrays], Arrays], close: Callable[[], Any] = lambda: None
     ) -> None:
-        self._run, self._close = run, close
+        self.run, self._close = run, close
         self._calls: Calls | None = None
 
     @property
     def calls(self) -> Calls:
         calls = self._calls
         if calls is None:
-            outputs = self._run("describe", {"rows": np.zeros(1, np.int32)})
+            outputs = self.run("describe", {"rows": np.zeros(1, np.int32)})
             calls = self._calls = Calls(json.loads(outputs["description"][0]))
         return calls
 
@@ -47,6 +47,12 @@ class ExportedModel:
     def columns(self) -> Columns:
         """The training column names."""
         return self.calls.columns
+
+    @property
+    def approximation(self) -> dict[str, Any] | None:
+        """None for exact lists. Otherwise the `recall` that the export measured, the `k` and the
+        number of `users` that it measured it on, and the share of the items `scanned`."""
+        return self.calls.description["approximation"]
 
     def recommend(
         self,
@@ -121,7 +127,7 @@ class ExportedModel:
     def _ask(self, make_call: Callable[[Calls], Call]) -> tuple[Calls, Call, Answers]:
         calls = self.calls
         call = make_call(calls)
-        answers = [(rows, self._run(call.signature, call.request(rows))) for rows in call.batches()]
+        answers = [(rows, self.run(call.signature, call.request(rows))) for rows in call.batches()]
         for _, outputs in answers:
             if error := next(filter(None, outputs.pop("error", [])), None):
                 raise ValueError(error.decode())

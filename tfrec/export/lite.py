@@ -12,10 +12,13 @@ from tfrec.export.archive import write_archive
 from tfrec.export.checks import check_tflite
 from tfrec.export.lite_signature import LiteSignature
 from tfrec.export.quantized import quantized_kernels, quantized_table
+from tfrec.export.retrieval import approximated
 from tfrec.files.atomic import replacing
 from tfrec.files.paths import local_path
 from tfrec.models.base import Recommender
 from tfrec.ranking.tables import Table
+
+RECALL_AT = 10
 
 
 def tflite(
@@ -26,6 +29,7 @@ def tflite(
     rules: bool = False,
     times: bool = False,
     exclude_seen: bool = True,
+    recall: float | None = None,
 ) -> Path:
     """Exports a model that recommends from a history that the app passes in.
 
@@ -41,6 +45,8 @@ def tflite(
         rules: Adds the inputs for `where`, `at_most` and `boost`.
         times: Adds the inputs for `at` and the times of the history.
         exclude_seen: Whether lists leave out the history's items. False allows repeats.
+        recall: Makes lists by an approximate search, which is tuned to find this share of the
+            exact top 10, such as 0.95. The export measures what it finds, and prints that.
 
     Returns:
         The file's path.
@@ -51,7 +57,9 @@ def tflite(
         raise ValueError("rules=True needs a model whose Dataset had item_attributes.")
     if times and data.columns.time is None:
         raise ValueError("times=True needs a model whose Dataset had a time column.")
+    reference, approximation = approximated(model.pipeline(), recall, RECALL_AT, exclude)
     pipeline = model.make_pipeline(table=quantized_table if quantize else Table, anonymous=True)
+    pipeline.index = reference.index
     advice = "" if quantize else ", which quantize=True would cut to a quarter,"
     n_bytes = sum(stage.scorer.n_bytes for stage in pipeline.stages)
     check_limit(n_bytes, MAX_TFLITE_BYTES, f"The size of the item tables in bytes{advice}")
@@ -68,9 +76,10 @@ def tflite(
         content = quantized_kernels(content)
 
     check_tflite(
-        model, content, 0.1 if quantize else 2e-3, exclude=exclude, exclude_seen=exclude_seen
+        reference, content, 0.1 if quantize else 2e-3, exclude=exclude, exclude_seen=exclude_seen
     )
     with replacing(path) as file, replacing(f"{path}.json") as map_file:
         file.write_bytes(content)
-        map_file.write_text(json.dumps(signature.maps()), encoding="utf-8")
+        maps = signature.maps() | ({"approximation": approximation} if approximation else {})
+        map_file.write_text(json.dumps(maps), encoding="utf-8")
     return path

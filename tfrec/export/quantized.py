@@ -11,6 +11,7 @@ from tfrec.ranking.tables import Table
 
 NARROW = 8  # a table with fewer columns is not worth quantising
 SMALL_KERNEL = 1_024  # nor is a dense layer with fewer weights
+FLOATS_AT_ONCE = 2**20
 _PER_CHANNEL_DEQUANTIZE = 5  # the first version of that operator with a scale for each row
 
 
@@ -18,15 +19,16 @@ class Int8Table(Table):
     """A table in one byte per number, with a scale for each row and each column."""
 
     def __init__(self, values: np.ndarray) -> None:
+        parts = np.array_split(values, 1 + values.size // FLOATS_AT_ONCE)
+        mean, largest = values.mean(0, np.float64), np.maximum(values.max(0), -values.min(0))
+        spread = np.sqrt(sum(np.square(x - mean).sum(0) for x in parts) / len(values))
         # Columns first: a bias is far larger than the numbers beside it.
-        self.column_scales = np.maximum(np.sqrt(np.abs(values).max(0) * values.std(0)), 1e-12)
-        self.row_scales = (
-            np.maximum(np.abs(values / self.column_scales).max(1, keepdims=True), 1e-12) / 127
+        self.column_scales = np.sqrt(largest * spread).clip(1e-12).astype(np.float32)
+        whole, self.row_scales = map(
+            np.concatenate, zip(*(_int8_rows(x / self.column_scales) for x in parts), strict=True)
         )
-        self.shape, self.n_bytes = values.shape, values.size + self.row_scales.nbytes
-        self._bytes = tf.constant(
-            np.round(values / self.column_scales / self.row_scales).astype(np.int8)
-        )
+        self.shape, self.n_bytes = values.shape, whole.nbytes + self.row_scales.nbytes
+        self._bytes = tf.constant(whole)
 
     def rows(self, indices: tf.Tensor) -> tf.Tensor:
         whole = tf.cast(tf.gather(self._bytes, indices), tf.float32)
@@ -39,6 +41,12 @@ class Int8Table(Table):
         return (
             tf.matmul(vectors * self.column_scales, whole, transpose_b=True) * self.row_scales[:, 0]
         )
+
+
+def _int8_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whole numbers, and a column of the rows' scales."""
+    scales = np.maximum(np.abs(rows).max(1, keepdims=True), 1e-12) / 127
+    return np.round(rows / scales).astype(np.int8), scales
 
 
 def quantized_table(values: np.ndarray) -> Table:
@@ -81,14 +89,14 @@ def quantized_kernels(content: bytes) -> bytes:
 
 def _int8_tensor(model: Any, values: np.ndarray) -> schema.TensorT:
     """Adds the values to the model's buffers, with a scale for each row."""
-    rows = values.reshape(len(values), -1)
-    scales = np.maximum(np.abs(rows).max(1), 1e-12) / 127
+    rows, scales = _int8_rows(values.reshape(len(values), -1))
     buffer = schema.BufferT()
-    buffer.data = np.round(rows / scales[:, None]).astype(np.int8).ravel().view(np.uint8)
+    buffer.data = rows.ravel().view(np.uint8)
     model.buffers.append(buffer)
     tensor = schema.TensorT()
     tensor.shape, tensor.type = list(values.shape), schema.TensorType.INT8
     tensor.name, tensor.buffer = "int8_kernel", len(model.buffers) - 1
     tensor.quantization = schema.QuantizationParametersT()
-    tensor.quantization.scale, tensor.quantization.zeroPoint = scales.tolist(), [0] * len(rows)
+    tensor.quantization.scale = scales.ravel().tolist()
+    tensor.quantization.zeroPoint = [0] * len(rows)
     return tensor

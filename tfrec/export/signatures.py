@@ -17,6 +17,7 @@ from tfrec.data.limits import MAX_K
 from tfrec.export import context
 from tfrec.export.description import describe, separator
 from tfrec.export.history import cleaned
+from tfrec.export.retrieval import approximated, stored_queries
 from tfrec.export.wire import (
     RULE_INPUTS,
     Numbering,
@@ -38,9 +39,10 @@ LIST: list = [None, None]
 
 
 class Signatures:
-    def __init__(self, model: Recommender, k: int, exclude: Any) -> None:
+    def __init__(self, model: Recommender, k: int, exclude: Any, recall: float | None) -> None:
         self.model, self.default_k = model, k
-        self.pipeline = pipeline = model.pipeline()
+        pipeline, self.approximation = approximated(model.pipeline(), recall, k, exclude)
+        self.pipeline, self.queries = pipeline, stored_queries(pipeline)
         self.data = data = pipeline.data
         self.users = Numbering(data.users.vocabulary.ids)
         self.items = Numbering(data.items.vocabulary.ids)
@@ -149,6 +151,13 @@ class Signatures:
         history = self._history(x) if "history" in x else None
         return Request(self.users(x["user"]), history, context.encode(self.fields, given), at=at)
 
+    def _query_decides(self, x: Tensors) -> bool:
+        """Whether a signature's lists need no more of a user than the stored query."""
+        if x.keys() == {"user"}:  # it takes no context, and never lists a repeat
+            return True
+        reads_more = len(self.fields) or self.pipeline.stages[0].scorer.adjusts_items
+        return not (reads_more or "history" in x or "candidates" in x)
+
     def _lists(self, x: Tensors, rank: Callable[[Rules], Ranked]) -> Tensors:
         """Ranks under the request's rules. The width is the largest k, or the catalogue's size."""
         k = x["k"] if "k" in x else tf.fill(tf.shape(x["user"]), self.default_k)
@@ -175,6 +184,8 @@ class Signatures:
 
     def recommend(self, x: Tensors) -> Tensors:
         request = self._request(x)
+        if self.queries is not None and self._query_decides(x):
+            request = request._replace(query=self.queries.rows(request.user))
         return self._lists(x, lambda rules: self.pipeline.recommend(request._replace(rules=rules)))
 
     def similar_items(self, x: Tensors) -> Tensors:
@@ -207,7 +218,8 @@ class Signatures:
         return outputs | ({"attention": split["attention"]} if "attention" in split else {})
 
     def describe(self, x: Tensors) -> Tensors:
-        return {"description": tf.fill(tf.shape(x["rows"]), json.dumps(describe(self.pipeline)))}
+        description = describe(self.pipeline) | {"approximation": self.approximation}
+        return {"description": tf.fill(tf.shape(x["rows"]), json.dumps(description))}
 
 
 def _filled(like: tf.Tensor, seconds: float) -> tf.Tensor:

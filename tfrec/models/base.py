@@ -366,6 +366,12 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
         self.state.stale = False
         return self._scorer
 
+    def drop_tables(self) -> None:
+        """Frees the tables that the verbs use, until the next call makes them again."""
+        self._scorer = self._pipeline = None
+        for member in self.members().values():
+            member.drop_tables()
+
     def weights_changed(self) -> None:
         """Call this after assigning to a weight directly, so that the verbs read it again."""
         self.state.stale = True

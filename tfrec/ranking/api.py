@@ -6,7 +6,7 @@ import pandas as pd
 
 from tfrec.data.encoded import EncodedData
 from tfrec.ranking import campaigns, explanations, together, verbs
-from tfrec.ranking.arguments import RequestBatches
+from tfrec.ranking.arguments import RequestBatches, shard_of
 from tfrec.ranking.filters import Filters
 from tfrec.ranking.pipeline import Pipeline
 from tfrec.ranking.scorer import Scorer
@@ -65,6 +65,7 @@ class Verbs:
         at_most: Any = None,
         boost: Any = None,
         reasons: bool | str = False,
+        shard: tuple[int, int] | None = None,
     ) -> pd.DataFrame:
         """Each user's exact top `k`: the user and item columns, `score`, `rank` and any item name.
 
@@ -90,7 +91,13 @@ class Verbs:
             reasons: True adds the column `reason`. "structured" also adds what it is worded from:
                 `reason_kind`, `reason_item`, `reason_item_2`, `reason_feature`, `reason_value` and
                 `reason_days`.
+            shard: In place of `users`, `(2, 8)` is the second of eight equal parts of all known
+                users, so that separate processes can share the work.
         """
+        if shard is not None:
+            if users is not None:
+                raise ValueError("shard is a part of all known users. Give it or users, not both.")
+            users = shard_of(self.data.users.vocabulary.ids.sort_values(), shard)
         filters = Filters(k, exclude_seen, candidates, exclude, where, at_most, boost)
         return verbs.recommend(
             RequestBatches(self.pipeline(), users, history, at), filters, reasons
@@ -174,3 +181,13 @@ class Verbs:
     def _need_vectors(self) -> None:
         if not self.dot_product:
             raise ValueError(f"This {type(self).__name__}'s score is no inner product of vectors.")
+
+
+class PipelineVerbs(Verbs):
+    """The lists of one given pipeline, such as an export's, whose search may be approximate."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.data, self._given = pipeline.data, pipeline
+
+    def pipeline(self) -> Pipeline:
+        return self._given

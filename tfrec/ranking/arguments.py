@@ -34,6 +34,14 @@ def checked_k(k: Any) -> np.int32:
     return np.int32(k)
 
 
+def shard_of(ids: Any, shard: Any) -> Any:
+    """For the shard (n, count), the nth of so many nearly equal runs of the ids."""
+    match shard:
+        case (int() | np.integer() as n, int() | np.integer() as count) if 1 <= n <= count:
+            return ids[len(ids) * (n - 1) // count : len(ids) * n // count]
+    raise ValueError(f"A shard is a number from 1 and a count, such as 2 of 8. Received: {shard!r}")
+
+
 def request_times(at: Any, n_rows: int, names: Columns) -> np.ndarray:
     """The `at` argument, which is one moment or one for each row, as `Request.at`."""
     if at is None or (isinstance(at, str) and at == "any"):

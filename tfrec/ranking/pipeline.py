@@ -11,7 +11,9 @@ import tensorflow as tf
 
 from tfrec.data.encoded import EncodedData
 from tfrec.data.fields import Fields
+from tfrec.ranking.approximate import approximate_lists
 from tfrec.ranking.caps import Caps
+from tfrec.ranking.clusters import ClusterIndex
 from tfrec.ranking.evidence import evidence_for
 from tfrec.ranking.interface import Encoded
 from tfrec.ranking.reasons import Reasons
@@ -42,6 +44,7 @@ class Pipeline:
         ranker: Gives the scores.
         retriever: Picks the candidates. Without one, the ranker scores the whole catalogue.
         n_candidates: How many the retriever picks, for a row whose k is not larger.
+        index: Lets the first stage search its likeliest clusters, and not the whole catalogue.
     """
 
     def __init__(
@@ -50,13 +53,19 @@ class Pipeline:
         ranker: Scorer,
         retriever: Scorer | None = None,
         n_candidates: int = 0,
+        index: ClusterIndex | None = None,
     ) -> None:
         self.data, self.scorer, self.width = data, ranker, ranker.width
-        self.n_candidates = n_candidates
+        self.n_candidates, self.index = n_candidates, index
         self.ranker = Stage("ranker", ranker, data)
         self.retriever = None if retriever is None else Stage("retriever", retriever, data)
         self.stages = [stage for stage in (self.retriever, self.ranker) if stage is not None]
         self._traced = Traced(lambda method, *arguments: getattr(self, method)(*arguments))
+
+    def with_index(self, index: ClusterIndex | None) -> "Pipeline":
+        """A pipeline over the same scorers that searches this index."""
+        retriever = self.retriever and self.retriever.scorer
+        return Pipeline(self.data, self.scorer, retriever, self.n_candidates, index)
 
     # Planning a call
 
@@ -122,7 +131,8 @@ class Pipeline:
     # The graph
 
     def recommend(self, request: Request) -> Ranked:
-        return self._recommend(request, self.ranker.encode(request))
+        encode = self.ranker.encode if self.retriever else self.ranker.encode_for_lists
+        return self._recommend(request, encode(request))
 
     def recommend_with_evidence(self, request: Request) -> dict[str, tf.Tensor]:
         encoded = self.ranker.encode(request)
@@ -133,17 +143,37 @@ class Pipeline:
         return evidence_for(self.ranker, request, self.ranker.encode(request), items)
 
     def _recommend(self, request: Request, encoded: Encoded) -> Ranked:
-        assert request.rules is not None
-        rules = request.rules
-        seen = tf.where(tf.expand_dims(rules.exclude_seen, 1), self.seen(request), 0)
-        rules = rules._replace(exclude=tf.concat([rules.exclude, seen], 1))
+        rules = self._without_seen(request)
         if rules.candidates is None and self.retriever is not None:
             rules = rules._replace(candidates=self._retrieve(self.retriever, request, rules))
         if rules.candidates is None:
-            scores = self.ranker.score_catalogue(encoded)
-        else:
-            scores = self.scorer.score(encoded, rules.candidates)
+            return self._search(self.ranker, encoded, rules)
+        scores = self.scorer.score(encoded, rules.candidates)
         return self.top(scores, rules, self.scorer.score_scale)
+
+    def _search(self, stage: Stage, encoded: Encoded, rules: Rules) -> Ranked:
+        """A stage's lists from the whole catalogue."""
+
+        def top(scores: tf.Tensor, rules: Rules) -> Ranked:
+            return self.top(scores, rules, stage.scorer.score_scale)
+
+        if self.index is None:
+            return top(stage.score_catalogue(encoded), rules)
+        boost = rules.conditions and self.attribute_tables.largest_log_factor(rules.conditions)
+        return approximate_lists(self.index, stage, encoded, rules, top, boost)
+
+    def first_stage(self, request: Request) -> Ranked:
+        """The retriever's lists, or without one the ranker's."""
+        stage = self.stages[0]
+        return self._search(stage, stage.encode(request), self._without_seen(request))
+
+    def query(self, request: Request) -> tf.Tensor:
+        return self.stages[0].encode(request)["query"]
+
+    def _without_seen(self, request: Request) -> Rules:
+        assert request.rules is not None
+        seen = tf.where(tf.expand_dims(request.rules.exclude_seen, 1), self.seen(request), 0)
+        return request.rules._replace(exclude=tf.concat([request.rules.exclude, seen], 1))
 
     def top(self, scores: tf.Tensor, rules: Rules, scale: str) -> Ranked:
         """The lists that the rules make of the catalogue's scores, or of the candidates'."""
@@ -192,16 +222,18 @@ class Pipeline:
 
     def _retrieve(self, retriever: Stage, request: Request, rules: Rules) -> tf.Tensor:
         """The retriever's best eligible items, so that no rule leaves the ranker short."""
-        scores = retriever.score_catalogue(retriever.encode(request))
-        scores = self._eligible_scores(scores, rules, retriever.scorer.score_scale)
-        uncapped = rules._replace(k=tf.maximum(rules.k, self.n_candidates), conditions=None)
-        candidates = self._best(scores, uncapped).items
-        if rules.conditions is None:
-            return candidates
+        encoded, conditions = retriever.encode_for_lists(request), rules.conditions
+        uncapped = rules._replace(k=tf.maximum(rules.k, self.n_candidates))
+        if conditions is None:
+            return self._search(retriever, encoded, uncapped).items
+        is_cap = tf.equal(conditions.kind, AT_MOST)
+        uncapped = uncapped._replace(conditions=conditions.only(~is_cap))
+        candidates = self._search(retriever, encoded, uncapped).items
         # Those may all be of a few groups. The retriever's own capped list has the others' best.
+        capped = rules._replace(k=tf.where(tf.reduce_any(is_cap, 1), rules.k, 0))
         return tf.cond(
-            rules.conditions.any(AT_MOST),
-            lambda: tf.concat([candidates, self._best_within_caps(scores, rules).items], 1),
+            tf.reduce_any(is_cap),
+            lambda: tf.concat([candidates, self._search(retriever, encoded, capped).items], 1),
             lambda: candidates,
         )
 
@@ -224,12 +256,12 @@ class Pipeline:
         if conditions is not None:
             tables, plain = self.attribute_tables, scores
             offsets.append(tables.mask(conditions, items))
-            factors = tables.factors(conditions, items)
+            logs = tables.log_factors(conditions, items)
             if scale == "log":
-                offsets.append(tf.math.log(factors))
+                offsets.append(logs)
             else:
                 scores = tf.cond(
-                    conditions.any(BOOST), lambda: boosted(plain, factors, scale), lambda: plain
+                    conditions.any(BOOST), lambda: boosted(plain, logs, scale), lambda: plain
                 )
         if offsets:
             scores += sum(offsets[1:], offsets[0])

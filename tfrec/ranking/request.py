@@ -71,6 +71,8 @@ class Request(NamedTuple):
             "time" are then float32, and count from this moment.
         rules: What the lists may hold. A model never sees them.
         skips_seen: [rows], what a scorer is told of them: the seen items' scores won't be used.
+        query: [rows, dim], stored in an export, for lists that the scorer's query decides alone.
+            The first stage then skips its user tower.
     """
 
     user: tf.Tensor
@@ -81,3 +83,4 @@ class Request(NamedTuple):
     time_origin: tf.Tensor | None = None
     rules: Rules | None = None
     skips_seen: tf.Tensor | None = None
+    query: tf.Tensor | None = None

@@ -40,6 +40,7 @@ class AttributeTables:
         n_slots = [0, *(len(x.codes) for x in each)]
         self.n_codes = np.array([0, *(len(x.values) + 1 for x in each)], np.int32)
         self.attribute_of_slot = np.repeat(np.arange(len(n_slots), dtype=np.int32), n_slots)
+        self._n_slots = np.array(n_slots, np.float32)
         self._slot_ends = np.cumsum(n_slots, dtype=np.int32)
         self._number_ends = np.cumsum(self.n_codes, dtype=np.int32)
         self._ordered = np.array([0, *(x.kind in ORDERED for x in each)], np.int32)
@@ -79,20 +80,30 @@ class AttributeTables:
             masks = self._of_items(tf.where(allowed, 0.0, RULED_OUT), attribute, items)
             return total + tf.reduce_max(masks, 0)
 
-        return _over_attributes(conditions, conditions.kind <= MAX, 0.0, add)
+        return _over_attributes(conditions, conditions.kind <= MAX, add)
 
-    def factors(self, conditions: Conditions, items: tf.Tensor | None = None) -> tf.Tensor:
-        """The product of the boosts of each item's values."""
+    def log_factors(self, conditions: Conditions, items: tf.Tensor | None = None) -> tf.Tensor:
+        """The log of the product of the boosts of each item's values."""
 
-        def multiply(total: tf.Tensor, attribute: tf.Tensor, own: Conditions) -> tf.Tensor:
+        def add(total: tf.Tensor, attribute: tf.Tensor, own: Conditions) -> tf.Tensor:
             given = tf.cast(tf.equal(own.kind, BOOST), tf.float32)
             counts = self._by_value(attribute, own, given)
             sums = self._by_value(attribute, own, tf.cast(own.number, tf.float32))
-            factors = tf.where(counts > 0, sums / tf.maximum(counts, 1.0), 1.0)
-            return total * tf.reduce_prod(self._of_items(factors, attribute, items), 0)
+            logs = tf.math.log(tf.where(counts > 0, sums / tf.maximum(counts, 1.0), 1.0))
+            return total + tf.reduce_sum(self._of_items(logs, attribute, items), 0)
 
-        product = _over_attributes(conditions, tf.equal(conditions.kind, BOOST), 1.0, multiply)
-        return tf.clip_by_value(product, 1 / MAX_BOOST, MAX_BOOST)
+        total = _over_attributes(conditions, tf.equal(conditions.kind, BOOST), add)
+        return tf.clip_by_value(total, -np.log(MAX_BOOST), np.log(MAX_BOOST))
+
+    def largest_log_factor(self, conditions: Conditions) -> tf.Tensor:
+        """[rows, 1], at least 0, and no less than any item's `log_factors`."""
+        factors = tf.where(tf.equal(conditions.kind, BOOST), conditions.number, 1.0)
+        logs = tf.math.log(tf.maximum(tf.cast(factors, tf.float32), 1.0))
+        attributes = np.arange(len(self._n_slots), dtype=np.int32)
+        own = tf.equal(tf.expand_dims(conditions.attribute, 2), attributes)
+        logs = tf.where(own, tf.expand_dims(logs, 2), 0.0)
+        most = tf.minimum(tf.reduce_sum(logs, 1), tf.reduce_max(logs, 1) * self._n_slots)
+        return tf.minimum(tf.reduce_sum(most, 1, keepdims=True), np.log(MAX_BOOST))
 
     def _by_value(self, attribute: tf.Tensor, own: Conditions, amounts: tf.Tensor) -> tf.Tensor:
         """The conditions' amounts, added up by row and value."""
@@ -110,11 +121,13 @@ class AttributeTables:
         return tf.gather_nd(tf.reshape(effects, [-1]), places)  # four times as quick as gather
 
 
-def boosted(scores: tf.Tensor, factors: tf.Tensor, scale: str) -> tf.Tensor:
-    """Scores that are no logits, made `factors` times as good. A negative one is divided."""
+def boosted(scores: tf.Tensor, log_factors: tf.Tensor, scale: str) -> tf.Tensor:
+    """Scores made so many times as good. A negative one that is no logit is divided."""
+    if scale == "log":
+        return scores + log_factors
     if scale == "probability":
-        return scores * factors
-    return scores * tf.where(scores > 0, factors, 1 / factors)
+        return scores * tf.exp(log_factors)
+    return scores * tf.exp(tf.sign(scores) * log_factors)  # `where` branches, and is far slower
 
 
 def _section(table: Table, ends: np.ndarray, attribute: tf.Tensor) -> tf.Tensor:
@@ -122,7 +135,7 @@ def _section(table: Table, ends: np.ndarray, attribute: tf.Tensor) -> tf.Tensor:
 
 
 def _over_attributes(
-    conditions: Conditions, chosen: tf.Tensor, start: float, step: Callable[..., tf.Tensor]
+    conditions: Conditions, chosen: tf.Tensor, step: Callable[..., tf.Tensor]
 ) -> tf.Tensor:
     """Folds `step(total, attribute, its conditions)` over the chosen conditions' attributes."""
 
@@ -131,7 +144,7 @@ def _over_attributes(
         own = tf.equal(pending, attribute)
         return tf.where(own, 0, pending), step(total, attribute, conditions.only(own))
 
-    state = (tf.where(chosen, conditions.attribute, 0), tf.fill([1, 1], start))
+    state = (tf.where(chosen, conditions.attribute, 0), tf.zeros([1, 1]))
     return tf.while_loop(
         lambda pending, _: tf.reduce_max(pending) > 0, take_one, state, sizes_may_change(state)
     )[1]

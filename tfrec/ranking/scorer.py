@@ -1,6 +1,6 @@
 """One model's frozen tables, and the calls of its towers. Everything here is by index."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -45,8 +45,7 @@ class Scorer:
         # Added to the catalogue's scores, this rules out the unknown item and the padding.
         self.padding_mask = np.full(self.width, RULED_OUT, np.float32)
         self.padding_mask[1 : len(self.data.items)] = 0
-        self._make_table = table
-        self.items = {name: table(values) for name, values in self._item_arrays().items()}
+        self.items = {name: table(values) for name, values in self._item_arrays()}
         self.users = {name: table(values) for name, values in self._user_arrays().items()}
         self.catalogue = self.make_catalogue()
         self._stored = self._seen = None
@@ -94,40 +93,56 @@ class Scorer:
         self.refresh_tables()
         if self.catalogue is not None:
             self.catalogue.refresh()
-        if "directions" in self.__dict__:
-            self.directions.assign(self._directions())
+        if "inverse_lengths" in self.__dict__:
+            self.inverse_lengths.assign(self._inverse_lengths())
 
     def refresh_tables(self) -> None:
         for tables, arrays in (
             (self.items, self._item_arrays()),
-            (self.users, self._user_arrays()),
+            (self.users, self._user_arrays().items()),
         ):
-            for name, values in arrays.items():
+            for name, values in arrays:
                 tables[name].assign(values)
 
-    def _item_arrays(self) -> dict[str, np.ndarray]:
-        padding = self.width - len(self.data.items)
-        return {
-            name: np.pad(values, [(0, padding)] + [(0, 0)] * (values.ndim - 1))
-            for name, values in self.model.item_tables().items()
-        }
+    def _item_arrays(self) -> Iterator[tuple[str, np.ndarray]]:
+        """The padded tables, one at a time, so that only one is ever held twice."""
+        tables, padding = self.model.item_tables(), self.width - len(self.data.items)
+        for name, rank in [(name, values.ndim) for name, values in tables.items()]:
+            yield name, np.pad(tables.pop(name), [(0, padding)] + [(0, 0)] * (rank - 1))
 
     def _user_arrays(self) -> dict[str, np.ndarray]:
         users = np.arange(1 if self.anonymous else len(self.data.users), dtype=np.int32)
         return self.model.user_tables(users)
 
-    def _directions(self) -> np.ndarray:
-        table = self.items["similar" if "similar" in self.items else "vector"]
-        return tf.math.l2_normalize(table.values(), 1, epsilon=1e-24).numpy()
+    @property
+    def similarity_table(self) -> Table:
+        return self.items["similar" if "similar" in self.items else "vector"]
+
+    def _inverse_lengths(self) -> np.ndarray:
+        vectors = self.similarity_table.view()
+        return np.maximum(np.einsum("nd,nd->n", vectors, vectors), 1e-24) ** -0.5
 
     @cached_property
-    def directions(self) -> Table:
-        """Item vectors of unit length."""
+    def inverse_lengths(self) -> Table:
+        """One over the length of each row of `similarity_table`."""
         with tf.init_scope():
-            return self._make_table(self._directions())
+            return Table(self._inverse_lengths())
 
     def encode(self, request: Request) -> Encoded:
-        return self._traced("_encode", request)
+        encoded = self._traced("_encode", request)
+        return encoded if self.catalogue is None else encoded | {"query": self.query(encoded)}
+
+    def query(self, encoded: Encoded) -> tf.Tensor:
+        """What the catalogue is multiplied by. It scores all but the `adjusted_items`."""
+        return encoded["vector"]
+
+    def adjusted_items(self, encoded: Encoded) -> list[tf.Tensor]:
+        """Any [users, n] seen items whose scores have a further term, for being repeats."""
+        return [encoded["inputs"]["history"]] if "repeats" in encoded else []
+
+    @property
+    def adjusts_items(self) -> bool:
+        return "repeats" in self.model.user_tower.output
 
     def _encode(self, request: Request) -> Encoded:
         return self.through_user_tower(self.user_inputs(request))
@@ -204,7 +219,7 @@ class Scorer:
     def score_catalogue(self, encoded: Encoded) -> tf.Tensor:
         """The [users, width] scores with `padding_mask` added. The caller may write to them."""
         if self.catalogue is not None:
-            return self.with_repeats(self.catalogue.scores(encoded["vector"]), encoded)
+            return self.with_repeats(self.catalogue.scores(encoded["query"]), encoded)
         return self._score_in_chunks(encoded) + self.padding_mask
 
     def with_repeats(

@@ -89,11 +89,35 @@ class Stage:
             context=request.context if self._reads_context else None,
             user_rows=user_rows or None,
             rules=None,
+            query=None,
             skips_seen=never if rules is None else rules.exclude_seen,
         )
 
     def encode(self, request: Request) -> Encoded:
         return self.scorer.encode(self._own_request(request))
+
+    def encode_for_lists(self, request: Request) -> Encoded:
+        """As much of `encode` as a list from the whole catalogue needs."""
+        return self.encode(request) if request.query is None else {"query": request.query}
+
+    def score(self, encoded: Encoded, candidates: tf.Tensor) -> tf.Tensor:
+        return self.scorer.score(encoded, self._own_items(candidates))
+
+    def products(self, encoded: Encoded, candidates: tf.Tensor) -> tf.Tensor:
+        """The query's inner products, which are the scores of all but the `adjusted_items`."""
+        assert self.scorer.catalogue is not None
+        return self.scorer.catalogue.scores_of(encoded["query"], self._own_items(candidates))
+
+    def vectors(self, items: np.ndarray) -> np.ndarray:
+        """What a query is multiplied by."""
+        assert self.scorer.catalogue is not None
+        return self.scorer.catalogue.rows(self._own_items.of_array(items)).numpy()
+
+    def knows(self, items: np.ndarray) -> np.ndarray:
+        return self._own_items.of_array(items) > 0
+
+    def adjusted_items(self, encoded: Encoded) -> list[tf.Tensor]:
+        return [self._pipeline_items(items) for items in self.scorer.adjusted_items(encoded)]
 
     def predict(self, encoded: Encoded, candidates: tf.Tensor) -> tf.Tensor:
         return self._traced("predict", encoded, candidates)
@@ -109,8 +133,10 @@ class Stage:
 
     def similarities(self, items: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The cosines of these items with the catalogue, and whether the model knows each."""
-        items, directions = self._own_items(items), self.scorer.directions
-        cosines = tf.nn.bias_add(directions.dot(directions.rows(items)), self.scorer.padding_mask)
+        items, table = self._own_items(items), self.scorer.similarity_table
+        scales = self.scorer.inverse_lengths
+        products = table.dot(table.rows(items) * tf.expand_dims(scales.rows(items), 1))
+        cosines = tf.nn.bias_add(products * scales.values(), self.scorer.padding_mask)
         return self._pipeline_columns(cosines), items > 0
 
     def _pipeline_columns(self, scores: tf.Tensor) -> tf.Tensor:

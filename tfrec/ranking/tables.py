@@ -1,13 +1,16 @@
 """Arrays that are frozen for serving."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import tensorflow as tf
 
 from tfrec.data.arrays import group_offsets
+from tfrec.layers.products import dots
 
 TRANSPOSED_FROM = 30_000  # rows
+COLUMNS_AT_ONCE = 8
 
 
 class Table:
@@ -23,6 +26,10 @@ class Table:
 
     def values(self) -> tf.Tensor:
         return tf.convert_to_tensor(self._variable)
+
+    def view(self) -> np.ndarray:
+        """The values, read-only and not copied."""
+        return np.asarray(memoryview(self.values()))
 
     def rows(self, indices: tf.Tensor) -> tf.Tensor:
         # Gathering from the variable itself would make every later read of it a copy.
@@ -44,26 +51,43 @@ class Catalogue:
     def __init__(
         self, table: Table, mask: np.ndarray, scarce: bool, biases: Table | None = None
     ) -> None:
-        self._table, self._mask, self._biases = table, mask, biases
+        self._tables, self._mask = [table] if biases is None else [table, biases], mask
+        self.dim = sum(x.shape[1] for x in self._tables)
         quicker = len(mask) >= TRANSPOSED_FROM or biases is not None
         self._copy = Table(self._transposed()) if quicker and not scarce else None
 
     def _transposed(self) -> tf.Tensor:
-        tables = [x.values() for x in (self._table, self._biases) if x is not None]
-        return tf.concat([*map(tf.transpose, tables), self._mask[None]], 0)
+        """It is filled in place, since TensorFlow would keep the memory of a temporary copy."""
+        copy, row = tf.tile(self._mask[None], [self.dim + 1, 1]), 0
+        for table in self._tables:
+            for start in range(0, table.shape[1], COLUMNS_AT_ONCE):
+                part = tf.transpose(table.values()[:, start : start + COLUMNS_AT_ONCE])
+                tf.raw_ops.InplaceUpdate(x=copy, i=tf.range(row, row + len(part)), v=part)
+                row += len(part)
+        return copy
 
     def refresh(self) -> None:
         if self._copy is not None:
             self._copy.assign(self._transposed())
 
-    def scores(self, vectors: tf.Tensor, bias_scales: tf.Tensor | None = None) -> tf.Tensor:
+    def scores(self, queries: tf.Tensor) -> tf.Tensor:
+        """The [queries, rows] scores. A query ends in the scales of any biases."""
         if self._copy is None:
-            scores = self._table.dot(vectors) + self._mask
-            return scores if self._biases is None else scores + self._biases.dot(bias_scales)
-        if self._biases is not None:
-            vectors = tf.concat([vectors, bias_scales], 1)
-        padded = tf.pad(vectors, [[0, 0], [0, 1]], constant_values=1.0)
+            return tf.add_n([table.dot(part) for table, part in self._parts(queries)]) + self._mask
+        padded = tf.pad(queries, [[0, 0], [0, 1]], constant_values=1.0)
         return tf.matmul(padded, self._copy.values())
+
+    def scores_of(self, queries: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+        """Each query's scores of its own rows, without the mask."""
+        return tf.add_n([dots(part, table.rows(indices)) for table, part in self._parts(queries)])
+
+    def rows(self, indices: tf.Tensor) -> tf.Tensor:
+        """What the queries are multiplied by."""
+        return tf.concat([table.rows(indices) for table in self._tables], -1)
+
+    def _parts(self, queries: tf.Tensor) -> Iterable[tuple[Table, tf.Tensor]]:
+        parts = tf.split(queries, [table.shape[1] for table in self._tables], 1)
+        return zip(self._tables, parts, strict=True)
 
 
 class UserLists:

@@ -146,14 +146,26 @@ class TimedScorer(Scorer):
 
     # Scores
 
+    def query(self, encoded: Encoded) -> tf.Tensor:
+        if self.clock is None:
+            return encoded["vector"]
+        return tf.concat([encoded["taste_scale"] * encoded["vector"], encoded["bias_scales"]], 1)
+
+    def adjusted_items(self, encoded: Encoded) -> list[tf.Tensor]:
+        own = [encoded["own"]["item"]] if "own" in encoded else []
+        return super().adjusted_items(encoded) + own
+
+    @property
+    def adjusts_items(self) -> bool:
+        return super().adjusts_items or self.own_items is not None
+
     def score_catalogue(self, encoded: Encoded) -> tf.Tensor:
         if self.clock is None or self.catalogue is None:
             scores = super().score_catalogue(encoded)
         else:
-            vectors = encoded["taste_scale"] * encoded["vector"]
-            scores = self.catalogue.scores(vectors, encoded["bias_scales"])
-            scores = self.with_repeats(scores, encoded, encoded["taste_scale"])
-        if self.own_items is None or self.catalogue is None:  # `score` has added them
+            scores = self.catalogue.scores(encoded["query"])
+            scores = self.with_repeats(scores, encoded, encoded.get("taste_scale", 1.0))
+        if "own" not in encoded or self.catalogue is None:  # `score` has added them
             return scores
         own = encoded["own"]
         repeats = own["offset"] + own["slope"] * tf.maximum(take(scores, own["item"]), LOWEST_SCORE)
