@@ -283,7 +283,7 @@ def test_an_export_that_disagrees_with_the_model_is_not_published(tmp_path, monk
 
 
 def test_a_large_export_is_checked_without_the_models_tables_in_memory(tmp_path, monkeypatch):
-    model, check = fitted("Popularity").extend(), serving.checked_requests
+    model, check = fit("Popularity", splits("Popularity")[0]), serving.checked_requests
     before, scorer, held = model.recommend([1, 2]), weakref.ref(model.scorer()), []
     monkeypatch.setattr(serving, "LARGE_BYTES", 0)
     monkeypatch.setattr(serving, "checked_requests", lambda *x: held.append(scorer()) or check(*x))

@@ -7,6 +7,7 @@ from scipy.special import expit, softmax
 
 import tfrec
 from tests.support import SHOP, all_scores, build, fit, fitted, like, splits
+from tests.timed_logs import groceries
 from tfrec.models.ktgan.network import game_losses
 from tfrec.models.ktgan.selection import KeepBestGenerator
 
@@ -18,6 +19,13 @@ def test_both_players_are_functional_models_whose_losses_are_logged():
         model.history.history
     )
     assert model.history.history["held_out_gain"][-1] > model.history.history["held_out_gain"][0]
+
+
+def test_it_explains_a_repeat_on_a_log_with_repeats():
+    model = fit("KTGAN", tfrec.Dataset(groceries(), time="time"), epochs=1, tags=None)
+    best = model.recommend(0, k=1, exclude_seen=False)
+    parts = model.explain(0, best["item"][0])
+    assert parts["contribution"].sum() == pytest.approx(best["score"][0], abs=1e-3)
 
 
 def test_the_generators_gradient_is_the_policy_gradient():

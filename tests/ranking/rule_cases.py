@@ -46,7 +46,7 @@ def model_with_attributes(name):
         item_features={"brand": tfrec.Category(), "tags": tfrec.Category()},
         item_attributes=list(CATALOGUE.columns[2:]),
     )
-    options = {"candidates": 500} if name == "TwoStage" else {}
+    options = {"TwoStage": {"candidates": 500}, "CDL": {"learns_time": False}}.get(name, {})
     return fit(name, data, epochs=1, **options).extend(retire=RETIRED)
 
 

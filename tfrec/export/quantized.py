@@ -90,7 +90,7 @@ def quantized_kernels(content: bytes) -> bytes:
 def _int8_tensor(model: Any, values: np.ndarray) -> schema.TensorT:
     """Adds the values to the model's buffers, with a scale for each row."""
     rows, scales = _int8_rows(values.reshape(len(values), -1))
-    buffer = schema.BufferT()
+    buffer: Any = schema.BufferT()
     buffer.data = rows.ravel().view(np.uint8)
     model.buffers.append(buffer)
     tensor = schema.TensorT()

@@ -73,7 +73,7 @@ def approximated(
     ranks = _block_ranks(index, _queries(exact, tuning), best, exact.width)
     probes = np.maximum.accumulate([_probes_needed(ranks[:, :x], recall) for x in depths])
     scanned = probes * index.members.shape[1] / len(items)
-    n_levels = max(1, np.count_nonzero(scanned <= MAX_SCANNED))
+    n_levels = max(1, int(np.sum(scanned <= MAX_SCANNED)))
     index.set_levels(depths[:n_levels], probes[:n_levels].tolist())
 
     pipeline = exact.with_index(index)

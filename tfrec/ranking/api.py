@@ -169,9 +169,13 @@ class Verbs:
         return explanations.reason(RequestBatches(self.pipeline(), user, history, at), item)
 
     def user_vectors(self, users: Any = None, history: Any = None, at: Any = None) -> pd.DataFrame:
-        """Vectors by user (by default all). Their products with `item_vectors` are the scores."""
+        """Vectors by user (by default all). Their products with `item_vectors` are the scores.
+
+        The products include trends, in two last columns, but not the term for an item that the
+        user has had before.
+        """
         self._need_vectors()
-        return verbs.encoded_rows(RequestBatches(self.pipeline(), users, history, at), "vector")
+        return verbs.encoded_rows(RequestBatches(self.pipeline(), users, history, at), "query")
 
     def item_vectors(self) -> pd.DataFrame:
         """Vectors by item, but for retired ones, for any index that searches by inner product."""

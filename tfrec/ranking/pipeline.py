@@ -64,7 +64,7 @@ class Pipeline:
 
     def with_index(self, index: ClusterIndex | None) -> "Pipeline":
         """A pipeline over the same scorers that searches this index."""
-        retriever = self.retriever and self.retriever.scorer
+        retriever = None if self.retriever is None else self.retriever.scorer
         return Pipeline(self.data, self.scorer, retriever, self.n_candidates, index)
 
     # Planning a call

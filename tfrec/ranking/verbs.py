@@ -125,5 +125,5 @@ def encoded_rows(asked: RequestBatches, name: str) -> pd.DataFrame:
 
 def item_vectors(pipeline: Pipeline) -> pd.DataFrame:
     vocabulary = pipeline.data.items.vocabulary
-    vectors = vocabulary.frame(pipeline.scorer.items["vector"].values().numpy())
+    vectors = vocabulary.frame(pipeline.ranker.vectors(np.arange(len(vocabulary))))
     return vectors.drop(vocabulary.decode(pipeline.retired))

@@ -112,7 +112,7 @@ class TimedScorer(Scorer):
         if "repeats" in encoded and self._learned_repeats:  # the shared term takes their place
             encoded["repeats"] *= 1 - timed
         if self.own_items is not None:
-            encoded["own"] = self._own(self.own_items.of(request, self.newest_time), timed)
+            encoded["own_items"] = self._own(self.own_items.of(request, self.newest_time), timed)
         return encoded
 
     def _scales(self, inputs: dict[str, Any], timed: tf.Tensor) -> Encoded:
@@ -152,7 +152,7 @@ class TimedScorer(Scorer):
         return tf.concat([encoded["taste_scale"] * encoded["vector"], encoded["bias_scales"]], 1)
 
     def adjusted_items(self, encoded: Encoded) -> list[tf.Tensor]:
-        own = [encoded["own"]["item"]] if "own" in encoded else []
+        own = [encoded["own_items"]["item"]] if "own_items" in encoded else []
         return super().adjusted_items(encoded) + own
 
     @property
@@ -165,9 +165,9 @@ class TimedScorer(Scorer):
         else:
             scores = self.catalogue.scores(encoded["query"])
             scores = self.with_repeats(scores, encoded, encoded.get("taste_scale", 1.0))
-        if "own" not in encoded or self.catalogue is None:  # `score` has added them
+        if "own_items" not in encoded or self.catalogue is None:  # `score` has added them
             return scores
-        own = encoded["own"]
+        own = encoded["own_items"]
         repeats = own["offset"] + own["slope"] * tf.maximum(take(scores, own["item"]), LOWEST_SCORE)
         return add_to_cells(scores, own["item"], repeats, in_place=not self.anonymous)
 
@@ -187,7 +187,7 @@ class TimedScorer(Scorer):
         names = ("offset", "slope", "interval")
         if self.own_items is None:
             return dict.fromkeys(names, 0.0)
-        own = encoded["own"]
+        own = encoded["own_items"]
         place, found = find(own["item"], candidates, can_search=not self.anonymous)
         return {name: tf.where(found, take(own[name], place), 0.0) for name in names}
 
