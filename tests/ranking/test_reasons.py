@@ -6,7 +6,7 @@ import pytest
 
 import tfrec
 from tests.ranking.rule_cases import model_with_attributes
-from tests.support import fitted
+from tests.support import SHOP, fit, fitted
 from tfrec.data.encoded import EncodedData
 from tfrec.ranking.reasons import Reasons
 
@@ -128,3 +128,15 @@ def test_the_wording_of_each_kind():
         2,
     ]
     assert found["reason_days"][12] == 15
+
+
+def test_a_habit_that_has_lapsed_is_not_called_usual():
+    model = fit("CDL", SHOP.purchase_data(), epochs=1)
+    now = SHOP.purchases["time"].max()
+
+    def reason(days_ago):
+        times = now - pd.to_timedelta(days_ago + np.array([14, 7, 0]), "D")
+        return model.reason(-1, 5, history=pd.DataFrame({"item": 5, "time": times}), at=now)
+
+    assert reason(10) == "You usually buy this every week."
+    assert reason(40) == "You have chosen this before."

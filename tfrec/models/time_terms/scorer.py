@@ -12,7 +12,7 @@ from tfrec.models.time_terms.own_items import OwnItems, find
 from tfrec.models.time_terms.terms import TimeTerms
 from tfrec.ranking.history import EARLIEST, History
 from tfrec.ranking.interface import Encoded, Scoring
-from tfrec.ranking.reasons import BASELINE, BOUGHT_BEFORE, TRENDING
+from tfrec.ranking.reasons import BASELINE, BOUGHT_BEFORE, SECONDS_PER_DAY, TRENDING
 from tfrec.ranking.request import Request
 from tfrec.ranking.scorer import Scorer
 from tfrec.ranking.tables import Catalogue, Table
@@ -22,6 +22,7 @@ FADED_INPUTS = ("confidence", "liked")  # of the user tower
 LINEAR_IN_SCORE = ("parts", "history_parts", "slopes")  # the entries of a split that scale with it
 LOWEST_SCORE = -1e4  # below any real one: what is ruled out must stay so when it is multiplied
 USUAL_FROM = 3  # occasions, from which on a user has a usual interval for an item
+LAPSED_AFTER = 4  # intervals of at least a day without the item: it is then no longer a habit
 
 
 class TimedScorer(Scorer):
@@ -138,6 +139,8 @@ class TimedScorer(Scorer):
         learned = self.terms.repeat(pairs | of_items)
         regular = tf.cast(pairs["count"] >= USUAL_FROM, tf.float32) * bool(self.data.columns.dated)
         interval = pairs["duration"] / tf.maximum(pairs["count"] - 1, 1.0) * self.clock.period
+        lapse = LAPSED_AFTER * tf.maximum(interval, SECONDS_PER_DAY) / self.clock.period
+        regular *= tf.cast(pairs["age"] <= lapse, tf.float32)
         return own | {
             "offset": timed * learned + (1 - timed) * own["offset"],
             "slope": timed * real * self.terms.repeat.score_weight,
