@@ -2,12 +2,14 @@
 
 import re
 import shlex
+from functools import partialmethod
 
 import nbformat
 import pytest
 
 import tfrec
 from tests.support import ROOT
+from tfrec.models import Recommender
 from tfrec_launcher.arguments import parser
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -52,7 +54,8 @@ def test_the_api_pages_have_every_public_name():
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs(path, tmp_path, monkeypatch):
-    """In this process, since a kernel would import TensorFlow again."""
+    """Briefly, and in this process. `make notebooks` runs them in full."""
+    monkeypatch.setattr(Recommender, "fit", partialmethod(Recommender.fit, epochs=2))
     monkeypatch.chdir(tmp_path)
     run("\n".join(cell.source for cell in code_cells(path)), path)
 
