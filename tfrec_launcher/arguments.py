@@ -135,10 +135,17 @@ def _export(command: argparse.ArgumentParser) -> None:
         "-k", "--k", type=int, default=10, help="the length of the default signature's lists"
     )
     options.add_ids(command, "--exclude", help="items to leave out for good")
-    command.add_argument("--quantize", action="store_true", help="for .tflite: a byte per number")
     command.add_argument(
         "--recall",
         type=float,
         metavar="SHARE",
         help="search approximately, and find this share of the exact lists, as in 0.95",
     )
+    group = command.add_argument_group("for a .tflite file")
+    for flag, summary in {
+        "--quantize": "store one byte per number",
+        "--rules": "add the inputs for rules",
+        "--times": "add the inputs for times",
+        "--keep-seen": "allow the history's items in a list",
+    }.items():
+        group.add_argument(flag, action="store_true", help=summary)

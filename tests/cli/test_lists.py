@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import tfrec
+from tests.export.apps import App
 from tests.support import SHOP, assert_same_lists
 from tfrec.cli import lists
 
@@ -48,6 +49,14 @@ def test_shards_and_parts_add_up_to_everyones_lists(tfrec_, shop, monkeypatch):
     for wrong in ({"shard": (4, 3)}, {"shard": 2}, {"shard": (1, 3), "users": "u1"}):
         with pytest.raises(ValueError, match="shard"):
             model.recommend(**wrong)
+
+
+def test_a_tflite_file_can_take_rules_and_list_repeats(tfrec_, shop):
+    assert tfrec_("export m.keras m.tflite --rules --keep-seen")[0] == 0
+    app, history = App(Path("m.tflite")), pd.DataFrame({"user": ["new"], "item": [8]})
+    no_rules = app.rule_inputs([{"where": {}, "at_most": {}, "boost": {}}])
+    assert 8 in app.recommend(history, ["new"], 100, **no_rules)["item"].tolist()
+    assert "--keep-seen is for a .tflite" in tfrec_("export m.keras served --keep-seen")[2]
 
 
 def test_users_for_an_item_have_not_seen_it(tfrec_, shop):

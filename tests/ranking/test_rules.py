@@ -1,11 +1,14 @@
 """`where`, `at_most` and `boost` in Python."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tfrec
 from tests.ranking.rule_cases import (
     CATALOGUE,
     RETIRED,
@@ -14,11 +17,45 @@ from tests.ranking.rule_cases import (
     per_user,
     random_rules,
 )
+from tests.support import fit
 from tfrec.models import TwoStage
+from tfrec.ranking import selection
 from tfrec.ranking.conditions import passing
 
 USERS, EVERYTHING = [1, 2, 3, 10**6], 1_000
 NO_RULES = {"where": {}, "at_most": {}, "boost": {}}
+
+
+def test_the_short_cuts_for_a_large_catalogue_change_no_list():
+    n_items, rng = selection.LARGE_CATALOGUE, np.random.default_rng(0)
+    items = pd.DataFrame({"item": range(n_items), "brand": rng.integers(1_000, size=n_items)})
+    items["tags"] = rng.integers(2_000, size=(n_items, 2)).astype(str).tolist()
+    items.loc[:3, ["brand", "tags"]] = pd.DataFrame({"brand": 7, "tags": [["1", "2"]] * 4})
+    items["in_stock"] = rng.random(n_items) < 0.7
+    events = pd.DataFrame(
+        {"user": rng.integers(50, size=3_000), "item": rng.integers(900, size=3_000)}
+    )
+    data = tfrec.Dataset(events, items=items, item_attributes=["brand", "tags", "in_stock"])
+    model = fit("ALS", data, epochs=1)
+    ranking = model.recommend([1, 2], n_items).merge(items)
+    for where, boost in itertools.product(
+        ({}, {"in_stock": True}, {"brand": 7}),
+        ({}, {"brand": {7: 3.0, 8: 0.1}, "tags": {"1": 5.0, "2": 5.0}}, {"in_stock": {False: 9.0}}),
+    ):
+        rows, factors = ranking.copy(), np.ones(len(ranking))
+        for attribute, by_value in boost.items():
+            for value, factor in by_value.items():
+                factors[rows[attribute].explode().eq(value).groupby(level=0).any()] *= factor
+        rows["score"] *= factors ** np.sign(rows["score"])
+        for attribute, value in where.items():
+            rows = rows[rows[attribute] == value]
+        rows = rows.sort_values(["user", "score"], ascending=[True, False], kind="stable")
+        capped = rows.groupby(["user", "brand"]).head(2)
+        for users, at_most in itertools.product(([1], [1, 2]), ({}, {"brand": 2})):
+            found = model.recommend(users, where=where, boost=boost, at_most=at_most)
+            expected = (capped if at_most else rows).groupby("user").head(10)
+            expected = expected[expected["user"].isin(users)]
+            np.testing.assert_allclose(found["score"], expected["score"], rtol=1e-4, atol=1e-7)
 
 
 @pytest.mark.parametrize(

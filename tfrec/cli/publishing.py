@@ -16,12 +16,15 @@ def export(arguments: Namespace) -> None:
     target = arguments.target or arguments.out
     if not target or (arguments.target and arguments.out):
         raise ValueError("Give one folder or .tflite file to export to.")
-    if arguments.quantize and not target.endswith(".tflite"):
-        raise ValueError("--quantize is for a .tflite file.")
+    for flag in ("quantize", "rules", "times", "keep_seen"):
+        if getattr(arguments, flag) and not target.endswith(".tflite"):
+            raise ValueError(f"--{flag.replace('_', '-')} is for a .tflite file.")
     model = load(local_path(arguments.model))
     exclude = arguments.exclude and words.item_ids(arguments.exclude, model.data)
     if target.endswith(".tflite"):
-        print(exports.tflite(model, target, arguments.quantize, exclude, recall=arguments.recall))
+        options = {name: vars(arguments)[name] for name in ("quantize", "rules", "times", "recall")}
+        options |= {"exclude": exclude, "exclude_seen": not arguments.keep_seen}
+        print(exports.tflite(model, target, **options))
     else:
         print(exports.saved_model(model, target, arguments.k, exclude, arguments.recall))
 

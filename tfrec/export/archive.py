@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 Arrays = dict[str, np.ndarray]
@@ -44,7 +46,8 @@ def session(folder: str | Path, optimize: bool = True) -> Iterator[Callable[[str
 
     To `optimize` a signature's graph takes far longer than one small call.
     """
-    config = tf.compat.v1.ConfigProto()
+    # Handing a request's many small operations to other threads takes longer than running them.
+    config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1)
     config.graph_options.rewrite_options.disable_meta_optimizer = not optimize
     if not optimize:
         config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
@@ -55,13 +58,21 @@ def session(folder: str | Path, optimize: bool = True) -> Iterator[Callable[[str
             signatures = SavedModelLoader(str(folder)).load(loaded, ["serve"]).signature_def
         signatures.pop(INIT_OP, None)
 
-        def tensors(infos: Any) -> dict[str, tf.Tensor]:
-            return {key: loaded.graph.get_tensor_by_name(info.name) for key, info in infos.items()}
-
-        feeds = {name: tensors(signature.inputs) for name, signature in signatures.items()}
-        fetches = {name: tensors(signature.outputs) for name, signature in signatures.items()}
+        @cache
+        def prepared(name: str, keys: tuple[str, ...]) -> tuple[Callable, list, list[str]]:
+            """Spares each call the look-ups in Python that `Session.run` makes."""
+            feeds = [signatures[name].inputs[key] for key in keys]
+            fetches = {key: x.name for key, x in signatures[name].outputs.items()}
+            options = CallableOptions(feed=[x.name for x in feeds], fetch=fetches.values())
+            dtypes = [tf.as_dtype(x.dtype).as_numpy_dtype for x in feeds]
+            return loaded._make_callable_from_options(options), dtypes, list(fetches)
 
         def run(name: str, inputs: Arrays) -> Arrays:
-            return loaded.run(fetches[name], {feeds[name][key]: x for key, x in inputs.items()})
+            if name not in signatures:
+                raise KeyError(
+                    f"The export has no signature {name!r}. It has: {sorted(signatures)}"
+                )
+            call, dtypes, outputs = prepared(name, tuple(inputs))
+            return dict(zip(outputs, call(*map(np.asarray, inputs.values(), dtypes)), strict=True))
 
         yield run

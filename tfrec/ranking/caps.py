@@ -38,7 +38,7 @@ class Caps:
         of_slot = tf.gather(tables.attribute_of_slot, slots)
         sizes = tf.where(capped, tables.n_codes, 0)
 
-        self._codes = tables.codes.rows(slots)  # [slots, catalogue]
+        self._all_codes, self._slots = tables.codes.values(), tf.cast(slots, tf.int32)
         self._first_group = tf.gather(tf.cumsum(sizes, exclusive=True), of_slot)
         self._n_groups = tf.reduce_sum(sizes)
         self._limits = tf.gather(by_attribute, of_slot, axis=1) + tf.zeros([n_rows, 1], tf.int32)
@@ -94,7 +94,8 @@ class Caps:
 
     def _memberships(self, items: tf.Tensor, limits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The groups of each row's items in turn, as [rows, n * slots], and each one's limit."""
-        groups = self._groups(tf.transpose(tf.gather(self._codes, items, axis=1), [1, 2, 0]))
+        codes = tf.gather(tf.gather(self._all_codes, items, axis=1), self._slots)
+        groups = self._groups(tf.transpose(codes, [1, 2, 0]))
         limits = tf.where(groups > 0, tf.expand_dims(limits, 1), NO_CAP)
         flat = [tf.shape(items)[0], -1]
         return tf.reshape(groups, flat), tf.reshape(limits, flat)
@@ -107,7 +108,8 @@ class Caps:
         full = tf.where(take(counts, groups) >= limits, RULED_OUT, 0.0)
         # With the rows last, an item's lookup copies one run of memory.
         by_group = tf.transpose(tf.scatter_nd(cells(groups), full, shape))
-        by_item = tf.gather(by_group, self._groups(tf.transpose(self._codes)))
+        codes = tf.gather(self._all_codes, self._slots)
+        by_item = tf.gather(by_group, self._groups(tf.transpose(codes)))
         return tf.transpose(tf.reduce_min(by_item, 1))
 
     def _capped(
@@ -128,7 +130,7 @@ class Caps:
         """
         groups, limits = self._memberships(items, limits)
         negated, order = tf.math.top_k(-groups, tf.shape(groups)[1])  # stable, so still by rank
-        limits, owners = take(limits, order), order // tf.shape(self._codes)[0]
+        limits, owners = take(limits, order), order // tf.size(self._slots)
         starts = tf.cast(starts_run(-negated), tf.int32)
         runs = tf.cumsum(starts, axis=1) - 1
         real = tf.cast(items > 0, tf.int32)

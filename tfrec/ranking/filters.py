@@ -16,9 +16,6 @@ from tfrec.ranking.request import Conditions, Rules
 # Rows with the same conditions share the work on them. That repays batches of their own if there
 # are this many rows for each distinct set.
 ROWS_TO_SHARE = 32
-# A boost may copy the scores, which is quick only while the allocator reuses its memory. With too
-# few rows, though, reading the item vectors would take longer than that.
-MAX_BOOSTED_SCORES, MIN_BOOSTED_ROWS = 2**22, 32
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ class RuleBatches:
         self._mask = pipeline.eligibility_mask(allowed, denied)
 
         self._conditions = self._sets = self.groups = None
-        self._slots, self._boosted_rows = 1, None
+        self._slots = 1
         if found := filters.conditions(attribute_kinds(pipeline.data.items.attributes), asked):
             tables = pipeline.attribute_tables
             self._conditions, self._sets = found.numbered(tables.attributes), found.set_of_row
@@ -81,12 +78,10 @@ class RuleBatches:
             named = {condition.attribute for condition in found.flat}
             if len(found.sets) > 1:
                 self._slots = max(len(tables.attributes[name].codes) for name in named)
-            if any(condition.kind == "boost" for condition in found.flat):
-                self._boosted_rows = max(MIN_BOOSTED_ROWS, MAX_BOOSTED_SCORES // pipeline.width)
 
     def max_rows(self, without_rules: int) -> int:
         """How many rows of the catalogue's scores to make at once."""
-        return max(1, min(without_rules // self._slots, self._boosted_rows or without_rules))
+        return max(1, without_rules // self._slots)
 
     @property
     def listed(self) -> np.ndarray:

@@ -12,22 +12,18 @@ import tensorflow as tf
 from tfrec.data.encoded import EncodedData
 from tfrec.data.fields import Fields
 from tfrec.ranking.approximate import approximate_lists
-from tfrec.ranking.caps import Caps
 from tfrec.ranking.clusters import ClusterIndex
 from tfrec.ranking.evidence import evidence_for
 from tfrec.ranking.interface import Encoded
 from tfrec.ranking.reasons import Reasons
-from tfrec.ranking.request import AT_MOST, BOOST, Request, Rules
-from tfrec.ranking.rules import AttributeTables, boosted
+from tfrec.ranking.request import AT_MOST, Request, Rules
+from tfrec.ranking.rules import AttributeTables
 from tfrec.ranking.scorer import Scorer
+from tfrec.ranking.selection import Selection
 from tfrec.ranking.stage import Stage
 from tfrec.ranking.top_k import (
     RULED_OUT,
     Ranked,
-    best_of_candidates,
-    best_of_catalogue,
-    cut_rows,
-    rule_out,
     take,
 )
 from tfrec.tracing import Traced
@@ -179,6 +175,10 @@ class Pipeline:
         """The lists that the rules make of the catalogue's scores, or of the candidates'."""
         return self._traced("_top", scores, rules, scale)
 
+    def _top(self, scores: tf.Tensor, rules: Rules, scale: str) -> Ranked:
+        tables = None if rules.conditions is None else self.attribute_tables
+        return Selection(self.width, tables, not self.scorer.anonymous).top(scores, rules, scale)
+
     def similar(self, items: tf.Tensor, rules: Rules) -> Ranked:
         """The nearest other items by cosine. An unknown item has none."""
         cosines, known = self.stages[0].similarities(items)
@@ -236,51 +236,3 @@ class Pipeline:
             lambda: tf.concat([candidates, self._search(retriever, encoded, capped).items], 1),
             lambda: candidates,
         )
-
-    def _top(self, scores: tf.Tensor, rules: Rules, scale: str) -> Ranked:
-        scores = self._eligible_scores(scores, rules, scale)
-        if rules.conditions is None:
-            return self._best(scores, rules)
-        return tf.cond(
-            rules.conditions.any(AT_MOST),
-            lambda: self._best_within_caps(scores, rules),
-            lambda: self._best(scores, rules),
-        )
-
-    def _eligible_scores(self, scores: tf.Tensor, rules: Rules, scale: str) -> tf.Tensor:
-        """The scores with boosts applied, and what the rules forbid ruled out."""
-        items, conditions = rules.candidates, rules.conditions
-        offsets = []  # summed first, since they are mostly one row and the scores are many
-        if (mask := rules.eligibility_mask) is not None:
-            offsets.append(mask if items is None else tf.gather(mask, items))
-        if conditions is not None:
-            tables, plain = self.attribute_tables, scores
-            offsets.append(tables.mask(conditions, items))
-            logs = tables.log_factors(conditions, items)
-            if scale == "log":
-                offsets.append(logs)
-            else:
-                scores = tf.cond(
-                    conditions.any(BOOST), lambda: boosted(plain, logs, scale), lambda: plain
-                )
-        if offsets:
-            scores += sum(offsets[1:], offsets[0])
-        if items is None:
-            scores = rule_out(scores, rules.exclude, in_place=not self.scorer.anonymous)
-        return scores
-
-    def _best(self, scores: tf.Tensor, rules: Rules) -> Ranked:
-        longest = tf.maximum(tf.reduce_max(rules.k), 1)
-        if rules.candidates is None:
-            ranked = best_of_catalogue(scores, longest, self.width)
-        else:
-            ranked = best_of_candidates(rules.candidates, scores, longest, rules.exclude)
-        return cut_rows(ranked, rules.k)
-
-    def _best_within_caps(self, scores: tf.Tensor, rules: Rules) -> Ranked:
-        assert rules.conditions is not None
-        caps = Caps(self.attribute_tables, rules.conditions, tf.shape(scores)[0])
-        if rules.candidates is None:
-            return caps.best_of_catalogue(scores, rules.k, self.width, not self.scorer.anonymous)
-        ranked = best_of_candidates(rules.candidates, scores, tf.shape(scores)[1], rules.exclude)
-        return caps.best_of_ranked(ranked, rules.k)

@@ -1,10 +1,12 @@
 """What `where` and `boost` do to scores, in operations that TF Serving and TFLite both have.
 
 Each works out an effect for every value of an attribute, and then looks up the items' values. A
-loop goes over just the attributes that a request names, so the others cost nothing.
+loop goes over just the attributes that a request names, so the others cost nothing. What rules do
+cost is their passes over the catalogue, so a pass that would change nothing is skipped.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,12 +14,13 @@ import tensorflow as tf
 
 from tfrec.ranking.attributes import ORDERED, numbered_attributes
 from tfrec.ranking.request import AT_MOST, BOOST, IS, MAX, MIN, Conditions
-from tfrec.ranking.tables import Table
-from tfrec.ranking.top_k import RULED_OUT, cells, padded_width, sizes_may_change
+from tfrec.ranking.tables import Table, UserLists
+from tfrec.ranking.top_k import RULED_OUT, cells, overwrite, padded_width, sizes_may_change, take
 
 # The largest factor, also of several boosts together. A ruled-out score divided by it is still
 # far below any real one.
 MAX_BOOST = 1e6
+FEW = 128  # under one in so many items are quicker to boost one by one
 
 
 class AttributeTables:
@@ -63,7 +66,7 @@ class AttributeTables:
     def mask(self, conditions: Conditions, items: tf.Tensor | None = None) -> tf.Tensor:
         """0 for an item that has an allowed value of each attribute in `where`, else ruled out."""
 
-        def add(total: tf.Tensor, attribute: tf.Tensor, own: Conditions) -> tf.Tensor:
+        def of_attribute(attribute: tf.Tensor, own: Conditions) -> tf.Tensor:
             def given(kind: int) -> tf.Tensor:
                 return tf.equal(own.kind, kind)
 
@@ -78,22 +81,24 @@ class AttributeTables:
             within = (numbers >= lowest) & (numbers <= highest)
             allowed = (listed | ~any_of(given(IS))) & (within | ~any_of(given(MIN) | given(MAX)))
             masks = self._of_items(tf.where(allowed, 0.0, RULED_OUT), attribute, items)
-            return total + tf.reduce_max(masks, 0)
+            return tf.reduce_max(masks, 0)
 
-        return _over_attributes(conditions, conditions.kind <= MAX, add)
+        return _over_attributes(conditions, conditions.kind <= MAX, of_attribute)
 
     def log_factors(self, conditions: Conditions, items: tf.Tensor | None = None) -> tf.Tensor:
         """The log of the product of the boosts of each item's values."""
 
-        def add(total: tf.Tensor, attribute: tf.Tensor, own: Conditions) -> tf.Tensor:
+        def of_attribute(attribute: tf.Tensor, own: Conditions) -> tf.Tensor:
             given = tf.cast(tf.equal(own.kind, BOOST), tf.float32)
             counts = self._by_value(attribute, own, given)
             sums = self._by_value(attribute, own, tf.cast(own.number, tf.float32))
             logs = tf.math.log(tf.where(counts > 0, sums / tf.maximum(counts, 1.0), 1.0))
-            return total + tf.reduce_sum(self._of_items(logs, attribute, items), 0)
+            return tf.reduce_sum(self._of_items(logs, attribute, items), 0)
 
-        total = _over_attributes(conditions, tf.equal(conditions.kind, BOOST), add)
-        return tf.clip_by_value(total, -np.log(MAX_BOOST), np.log(MAX_BOOST))
+        is_boost, limit = tf.equal(conditions.kind, BOOST), np.log(MAX_BOOST)
+        total = _over_attributes(conditions, is_boost, of_attribute)
+        several = tf.reduce_sum(tf.cast(is_boost, tf.int32)) > 1
+        return tf.cond(several, lambda: tf.clip_by_value(total, -limit, limit), lambda: total)
 
     def largest_log_factor(self, conditions: Conditions) -> tf.Tensor:
         """[rows, 1], at least 0, and no less than any item's `log_factors`."""
@@ -104,6 +109,43 @@ class AttributeTables:
         logs = tf.where(own, tf.expand_dims(logs, 2), 0.0)
         most = tf.minimum(tf.reduce_sum(logs, 1), tf.reduce_max(logs, 1) * self._n_slots)
         return tf.minimum(tf.reduce_sum(most, 1, keepdims=True), np.log(MAX_BOOST))
+
+    def boost_in_place(self, scores: tf.Tensor, conditions: Conditions, scale: str) -> tf.Tensor:
+        """The catalogue's scores with the boosts. If few items have any, only those are read."""
+        holders, lengths = self._holders
+        is_boost = tf.equal(conditions.kind, BOOST)
+        values = (
+            tf.gather(self._number_ends - self.n_codes, conditions.attribute) + conditions.value
+        )
+        columns = tf.reshape(tf.where(tf.reduce_any(is_boost, 0)), [-1])
+        values = tf.gather(tf.where(is_boost, values, 0), columns, axis=1)
+
+        def few() -> tf.Tensor:
+            items = holders.gather(tf.reshape(values, [-1]))["item"]
+            items = tf.reshape(items, [tf.shape(values)[0], -1])
+            logs = self.log_factors(conditions, items)
+            items += tf.zeros([tf.shape(scores)[0], 1], tf.int32)
+            return overwrite(scores, items, boosted(take(scores, items), logs, scale))
+
+        n_read = tf.reduce_max(lengths.rows(values))
+        return tf.cond(
+            n_read < self.codes.shape[1] // FEW // tf.shape(values)[1],
+            few,
+            lambda: boosted(scores, self.log_factors(conditions), scale),
+        )
+
+    @cached_property
+    def _holders(self) -> tuple[UserLists, Table]:
+        """The items that have each value of each attribute in turn, and how many they are."""
+        with tf.init_scope():
+            codes = self.codes.view()
+            slots, items = np.nonzero(codes)
+            firsts = (self._number_ends - self.n_codes)[self.attribute_of_slot]
+            values = firsts[slots] + codes[slots, items]
+            order = np.argsort(values, kind="stable")
+            columns = {"item": items[order].astype(np.int32)}
+            holders = UserLists(values[order], self._number_ends[-1], columns)
+            return holders, Table(holders.lengths)
 
     def _by_value(self, attribute: tf.Tensor, own: Conditions, amounts: tf.Tensor) -> tf.Tensor:
         """The conditions' amounts, added up by row and value."""
@@ -117,8 +159,9 @@ class AttributeTables:
         codes = _section(self.codes, self._slot_ends, attribute)
         codes = tf.expand_dims(codes, 1) if items is None else tf.gather(codes, items, axis=1)
         row_starts = tf.range(tf.shape(effects)[0]) * tf.shape(effects)[1]
-        places = tf.expand_dims(codes + tf.expand_dims(row_starts, 1), 3)
-        return tf.gather_nd(tf.reshape(effects, [-1]), places)  # four times as quick as gather
+        places = _added(codes, tf.expand_dims(row_starts, 1))
+        # This is up to four times as quick as `gather`.
+        return tf.gather_nd(tf.reshape(effects, [-1]), tf.expand_dims(places, 3))
 
 
 def boosted(scores: tf.Tensor, log_factors: tf.Tensor, scale: str) -> tf.Tensor:
@@ -134,15 +177,21 @@ def _section(table: Table, ends: np.ndarray, attribute: tf.Tensor) -> tf.Tensor:
     return table.values()[tf.gather(ends, attribute - 1) : tf.gather(ends, attribute)]
 
 
+def _added(values: tf.Tensor, more: tf.Tensor) -> tf.Tensor:
+    """The sum, without a pass over the values if `more` is a single 0."""
+    is_nothing = tf.equal(tf.size(more), 1) & tf.equal(tf.reshape(more, [-1])[0], 0)
+    return tf.cond(is_nothing, lambda: values, lambda: values + more)
+
+
 def _over_attributes(
-    conditions: Conditions, chosen: tf.Tensor, step: Callable[..., tf.Tensor]
+    conditions: Conditions, chosen: tf.Tensor, term: Callable[..., tf.Tensor]
 ) -> tf.Tensor:
-    """Folds `step(total, attribute, its conditions)` over the chosen conditions' attributes."""
+    """The sum of `term(attribute, its conditions)` over the chosen conditions' attributes."""
 
     def take_one(pending: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         attribute = tf.reduce_max(pending)
         own = tf.equal(pending, attribute)
-        return tf.where(own, 0, pending), step(total, attribute, conditions.only(own))
+        return tf.where(own, 0, pending), _added(term(attribute, conditions.only(own)), total)
 
     state = (tf.where(chosen, conditions.attribute, 0), tf.zeros([1, 1]))
     return tf.while_loop(
