@@ -248,7 +248,7 @@ def test_exposure_is_an_items_lift_in_the_times_of_a_user():
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
-def test_an_interrupted_fit_resumes_to_the_same_terms(tmp_path):
+def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path):
     def interrupt(epoch, logs):
         if epoch == 2:
             raise KeyboardInterrupt
@@ -259,7 +259,5 @@ def test_an_interrupted_fit_resumes_to_the_same_terms(tmp_path):
         model.fit(epochs=40, verbose=0, checkpoint=tmp_path, callbacks=[stop])
     resumed = AFM(train, dim=8)
     assert resumed.fit(epochs=40, verbose=0, checkpoint=tmp_path).epoch[0] == 2
-    # A backup doesn't hold the state of the embeddings' noise, which moves the average user.
-    for found, expected in zip(*(x.time_terms.weights for x in (resumed, stepped())), strict=True):
-        atol = 0.3 if found.name == "average_user" else 1e-6
-        np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=atol, err_msg=found.path)
+    for found, expected in zip(resumed.weights, stepped().weights, strict=True):
+        np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=1e-5, err_msg=found.path)

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import h5py
 import keras
 
 from tfrec.files.atomic import replacing
@@ -36,6 +37,9 @@ class Checkpoint(keras.callbacks.Callback):
         backups = self._backups()
         if backups:
             keras.saving.load_weights(model, backups[max(backups)])
+            with h5py.File(backups[max(backups)]) as file:
+                for state, values in zip(_noise_states(model), file["noise"], strict=True):
+                    state.assign(values)
         return max(backups, default=0)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
@@ -44,6 +48,8 @@ class Checkpoint(keras.callbacks.Callback):
             folder = self.folder if self._is_chief() else Path(nowhere)
             with replacing(folder / f"{self.job}-epoch-{epoch + 1}.weights.h5") as draft:
                 self.model.save_weights(draft)
+                with h5py.File(draft, "a") as file:
+                    file["noise"] = [state.numpy() for state in _noise_states(self.model)]
         self._remove(keep=epoch + 1)
 
     def on_train_end(self, logs: Any = None) -> None:
@@ -53,3 +59,8 @@ class Checkpoint(keras.callbacks.Callback):
         for epoch, path in self._backups().items() if self._is_chief() else ():
             if epoch != keep:
                 path.unlink()
+
+
+def _noise_states(model: keras.Model) -> list[keras.Variable]:
+    """The states of the layers' random generators, which Keras doesn't count as weights."""
+    return [x for x in model.variables if x.name == "seed_generator_state"]
