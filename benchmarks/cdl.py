@@ -9,19 +9,6 @@ from benchmarks.harness import SEEDS, main, measure, peer, report
 from benchmarks.timing import step
 from tfrec.models import CDL, Popularity
 
-PAPER = {
-    "dim": 50,
-    "activation": "sigmoid",
-    "noise": 0.3,
-    "dropout": 0.1,
-    "unobserved": 0.01,
-    "user_penalty": 1.0,
-    "item_penalty": 10.0,
-    "reconstruction": 1000.0,
-    "contrast": 0.0,
-    "popularity": False,
-}
-
 
 def accuracy():
     for kept in (10, 1):
@@ -52,7 +39,7 @@ def paper():
         for kept in (1, 10):
             report(
                 f"P={kept}, the paper's form, depth {depth}",
-                measure(CDL, tasks.articles(kept), hidden=[200] * (depth - 1), **PAPER),
+                measure(CDL, tasks.articles(kept), form="paper", hidden=[200] * (depth - 1)),
             )
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial.distance import pdist, squareform
 
 import tfrec
 from tests.support import SHOP, all_scores, fit, fitted, like, splits
@@ -46,7 +47,8 @@ def test_a_user_is_the_closed_form_solution():
         + model.factors.user_penalty * np.eye(own.shape[1]),
         own.sum(0),
     )
-    found = all_scores(model, [-1], history=basket).iloc[0] - all_scores(model, [-1]).iloc[0]
+    scores = (all_scores(model, [-1], history=x, at="any").iloc[0] for x in (basket, None))
+    found = (next(scores) - next(scores)) / model.time_terms.timeless_scale.numpy()
     np.testing.assert_allclose(found, items @ user, atol=1e-4)
     parts = model.explain(-1, 9, history=basket)
     assert sorted(parts["value"][parts["part"] == "history"]) == basket
@@ -74,29 +76,29 @@ def test_also_bought_finds_planted_complements():
     )
 
 
-@pytest.mark.parametrize("hidden", [(), (24,), (24, 24)])
+@pytest.mark.parametrize("hidden", [(), (24, 24)])
 def test_the_papers_form_learns(hidden):
     train, test = splits("CDL")
-    paper = {
-        "activation": "sigmoid",
-        "noise": 0.3,
-        "dropout": 0.1,
-        "contrast": 0,
-        "popularity": False,
-    }
-    model = fit(
-        "CDL",
-        train,
-        dim=16,
-        hidden=hidden,
-        unobserved=0.01,
-        user_penalty=1,
-        item_penalty=10,
-        reconstruction=1000,
-        **paper,
-    )
+    model = fit("CDL", train, form="paper", dim=16, hidden=hidden, learns_time=False)
     assert model.history.history["reconstruction"][-1] < model.history.history["reconstruction"][0]
     assert tfrec.evaluate(model, test, "recall@10")["recall@10"] > 10 / 140
+
+
+def test_pre_training_alone_puts_texts_of_one_genre_together():
+    model = tfrec.models.CDL(splits("CDL")[0], form="paper", dim=8, hidden=[24])
+    genres = SHOP.items.set_index("item")["genre"][model.data.items.vocabulary.ids].to_numpy()
+
+    def share_with_a_neighbour_of_their_genre():
+        distances = squareform(pdist(model.codes()[1:])) + np.diag(np.full(len(genres), np.inf))
+        return (genres[distances.argmin(1)] == genres).mean()
+
+    before = share_with_a_neighbour_of_their_genre()
+    model.before_fit(updating=False)
+    assert before < 0.6 < 0.85 < share_with_a_neighbour_of_their_genre()
+    history = model.fit(verbose=0).history
+    assert history["weight_decay"][0] > 0 and model.arguments["noise"] == 0.3
+    with pytest.raises(ValueError, match="reads words"):
+        tfrec.models.CDL(splits("AFM")[0], form="paper")
 
 
 def test_chinese_and_korean_texts_find_their_like():

@@ -128,6 +128,12 @@ class StackedDenoisingAutoencoder(keras.layers.Layer):
         """The code of a whole, unmasked input, without the cost of reconstructing it."""
         return self._encode(x, self.encoder_kernels[0], training=False)
 
+    def squared_kernels(self, columns: Any = None) -> Any:
+        """Half the sum of the kernels' squares, for weight decay. `columns` is as in a call."""
+        halves = [x for x in (self.encoder_kernels, self.decoder_kernels) if x]
+        kernels = [kernel for x in halves for kernel in (_rows(x[0], columns), *x[1:])]
+        return sum(tf.nn.l2_loss(kernel) for kernel in kernels)
+
     def _encode(self, x: Any, first: Any, training: bool) -> Any:
         multiply = tf.sparse.sparse_dense_matmul if isinstance(x, tf.SparseTensor) else ops.matmul
         hidden = multiply(x, first)

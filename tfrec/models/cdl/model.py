@@ -15,13 +15,14 @@ from tfrec.models.arguments import EVERY_KIND, Range, Source, require
 from tfrec.models.base import Recommender
 from tfrec.models.cdl import network
 from tfrec.models.cdl.batches import text_batches
+from tfrec.models.cdl.forms import FORMS
+from tfrec.models.cdl.pretraining import pretrain
 from tfrec.models.factors import Factors, default_penalty
 from tfrec.ranking.interface import Encoded
 from tfrec.runtime import refuse_replicas
 from tfrec.training.batches import Batches
 from tfrec.training.inputs import as_inputs
 
-EPOCHS = 10
 LEAST_PENALTY = 8.0  # with few events, this keeps items near their codes
 
 
@@ -51,6 +52,8 @@ class CDL(Recommender):
         popularity: Whether to add popularity where histories are too short to teach it.
         learning_rate: The default optimizer's step size.
         seed: Seeds all that is random.
+        form: Where the settings that are None come from. "default" is the more accurate and
+            quicker. "paper" is the paper's network at depth 2, with pre-training and weight decay.
         **kwargs: Keras's own, such as `name`.
 
     Examples:
@@ -71,60 +74,96 @@ class CDL(Recommender):
     def __init__(
         self,
         data: Source,
-        dim: int = 256,
-        hidden: Sequence[int] = (),
-        activation: str = "tanh",
-        noise: float = 0.5,
-        dropout: float = 0.0,
+        dim: int | None = None,
+        hidden: Sequence[int] | None = None,
+        activation: str | None = None,
+        noise: float | None = None,
+        dropout: float | None = None,
         tied: bool = True,
         unobserved: float | None = None,
         user_penalty: float | None = None,
-        item_penalty: float = 1.0,
-        reconstruction: float = 0.01,
-        contrast: float = 0.1,
-        popularity: bool = True,
-        learning_rate: float = 0.02,
+        item_penalty: float | None = None,
+        reconstruction: float | None = None,
+        contrast: float | None = None,
+        popularity: bool | None = None,
+        learning_rate: float | None = None,
         seed: int = 0,
+        form: str = "default",
         **kwargs: Any,
     ) -> None:
+        require(form, "form", tuple(FORMS))
         require(
             unobserved, "unobserved", unobserved is None or 0 < unobserved < 1, "between 0 and 1"
         )
-        require(user_penalty, "user_penalty", user_penalty is None or user_penalty > 0, "above 0")
-        require(item_penalty, "item_penalty", item_penalty > 0, "above 0")
+        for name, penalty in (("user_penalty", user_penalty), ("item_penalty", item_penalty)):
+            require(penalty, name, penalty is None or penalty > 0, "above 0")
+        settings = FORMS[form].with_given(
+            dim=dim,
+            hidden=hidden,
+            activation=activation,
+            noise=noise,
+            dropout=dropout,
+            unobserved=unobserved,
+            user_penalty=user_penalty,
+            item_penalty=item_penalty,
+            reconstruction=reconstruction,
+            contrast=contrast,
+            popularity=popularity,
+            learning_rate=learning_rate,
+        )
+        # A stored model must not depend on a later release's defaults.
+        kept = self.constructor_call.arguments
+        kept |= {n: x for n, x in settings._asdict().items() if kept.get(n, x) is None}
         schema = self.store_data(data)
         if not schema.items.names:
             raise ValueError(
                 'CDL needs item features, such as item_features={"plot": tfrec.Text()}.'
             )
+        if settings.pretrained:
+            require(settings.activation, "activation", ("sigmoid",))
+            if {"Number", "Vector"} & set(schema.items.kinds):
+                raise ValueError("The paper's form reads words: give it only Text and Category.")
         refuse_replicas(self)
         autoencoder = StackedDenoisingAutoencoder(
-            [*hidden, dim],
-            noise=noise,
+            [*settings.hidden, settings.dim],
+            noise=settings.noise,
             tied=tied,
-            activation=activation,
-            unit_code=activation != "sigmoid",
-            dropout=dropout,
+            activation=settings.activation,
+            unit_code=settings.activation != "sigmoid",
+            dropout=settings.dropout,
             input_dim=schema.items.width,
             seed=seed,
             name="autoencoder",
         )
-        weights = {"coupling": item_penalty, "reconstruction": reconstruction, "contrast": contrast}
-        factors = Factors(schema, dim, unobserved, LEAST_PENALTY, item_penalty, popularity, seed)
-        self.network = network.Network(schema, autoencoder, factors, weights)
-        options: dict[str, Any] = {"learning_rate": learning_rate, "seed": seed} | kwargs
+        weights = {
+            "coupling": settings.item_penalty,
+            "reconstruction": settings.reconstruction,
+            "contrast": settings.contrast,
+            "weight_decay": settings.weight_decay * settings.reconstruction,
+        }
+        penalties = (LEAST_PENALTY, settings.item_penalty)
+        factors = Factors(
+            schema, settings.dim, settings.unobserved, *penalties, settings.popularity, seed
+        )
+        self.network = network.Network(schema, autoencoder, factors, weights, settings)
+        options: dict[str, Any] = {"learning_rate": settings.learning_rate, "seed": seed} | kwargs
         super().__init__(factors.towers, self.network.read_texts, **options)
-        self.autoencoder, self.factors, self.user_penalty = autoencoder, factors, user_penalty
+        self.autoencoder, self.factors = autoencoder, factors
 
     @classmethod
     def suits(cls, data: Dataset) -> bool:
         return any(isinstance(x, Text | Vector) for x in data.item_features.values())
 
     def default_epochs(self, steps: int, updating: bool) -> int:
-        return 1 if updating else EPOCHS
+        return 1 if updating else self.network.form.epochs
 
     def batches(self, data: EncodedData, chosen: np.ndarray, batch_size: int | None) -> Batches:
-        return text_batches(data, batch_size)
+        return text_batches(data, self.network.texts(data), batch_size)
+
+    def before_fit(self, updating: bool) -> None:
+        if self.network.form.pretrained and not self.fitted:
+            texts, decay = self.network.texts(self.data), self.network.form.weight_decay
+            pretrain(self.autoencoder, texts, decay, self.seed)
 
     def loss_terms(self, targets: dict, outputs: dict) -> dict[str, tf.Tensor]:
         return self.network.loss_terms(targets, outputs)
@@ -133,12 +172,12 @@ class CDL(Recommender):
         """Solves for users and then for items. Returns those terms of the loss, for each item."""
         # It is the product of the two penalties that says which factors are kept.
         suited = default_penalty(self.data.likes) ** 2 / self.factors.item_penalty
-        self.factors.user_penalty = self.user_penalty or max(LEAST_PENALTY, suited)
+        self.factors.user_penalty = self.network.form.user_penalty or max(LEAST_PENALTY, suited)
         return self.factors.sweep(self.data.likes, self.codes())
 
     def codes(self) -> np.ndarray:
         """The autoencoder's code for every item index."""
-        words = as_inputs({"words": self.data.items.features})["words"]
+        words = as_inputs({"words": self.network.texts(self.data)})["words"]
         return self.autoencoder.encode(words).numpy()
 
     def after_extend(self, old: "CDL") -> None:

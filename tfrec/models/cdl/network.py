@@ -1,14 +1,18 @@
 """CDL's equations for the text. Those of users and items are in `tfrec.models.factors`.
 
-lambda_v |v - enc(x~)|^2 + lambda_n reconstruction(rec(x~), x) + contrast
+lambda_v |v - enc(x~)|^2 + lambda_n reconstruction(rec(x~), x) + contrast + lambda_w |W|^2
 """
 
 from dataclasses import dataclass
 
+import numpy as np
 import tensorflow as tf
+from scipy import sparse
 
+from tfrec.data.encoded import EncodedData
 from tfrec.data.schema import Schema
 from tfrec.layers import StackedDenoisingAutoencoder
+from tfrec.models.cdl.forms import Form
 from tfrec.models.factors import Factors
 from tfrec.models.towers import Inputs, Spec, Tensors
 
@@ -23,6 +27,15 @@ class Network:
     autoencoder: StackedDenoisingAutoencoder
     factors: Factors
     weights: dict[str, float]
+    form: Form
+
+    def texts(self, data: EncodedData) -> sparse.csr_array:
+        """The items' inputs. In the paper's form, each one's strongest word has the value 1."""
+        words = data.items.features
+        if not self.form.pretrained:
+            return words
+        strongest = np.repeat(words.max(1).toarray(), np.diff(words.indptr))
+        return sparse.csr_array((words.data / strongest, words.indices, words.indptr), words.shape)
 
     def read_texts(self, x: Inputs) -> Tensors:
         """The training graph: some items' texts through the autoencoder, beside their vectors."""
@@ -44,6 +57,7 @@ class Network:
             "coupling": coupling(outputs["code"], outputs["vector"], targets["coupled"]),
             "reconstruction": tf.reduce_mean(errors),
             "contrast": contrast(outputs["code"], outputs["masked_code"]),
+            "weight_decay": self.autoencoder.squared_kernels(targets["word_ids"]),
         }
         return {name: weight * terms[name] for name, weight in self.weights.items() if weight}
 
