@@ -57,9 +57,10 @@ def fade(layer, ages, real):
 
 
 def scale(layer, real):
-    x = np.column_stack([np.ones(3), log(1 + real.sum(1)) - 3])
+    x = np.column_stack([np.ones(3), log(1 + real.sum(1)).clip(layer.shortest.numpy()) - 3])
     scales = x @ layer.kernel.numpy()
-    return {"personal": scales[:, :1].clip(0), "usual": scales[:, 1:]}
+    least = max(layer.kernel.numpy()[0, 0] / 4, 0)
+    return {"personal": scales[:, :1].clip(least), "usual": scales[:, 1:]}
 
 
 ITEMS = {"count": np.float32([0, 3, 9]), "repeats": positive(3), "age": positive(3)}

@@ -86,7 +86,7 @@ def test_an_explanation_names_what_is_shared():
 
 
 def test_cosine_ranks_by_the_starting_vectors():
-    model = fit("KTGAN", splits("KTGAN")[0], epochs=1, training="cosine")
+    model = fit("KTGAN", splits("KTGAN")[0], epochs=1, training="cosine", learns_time=False)
     starts = model.data.items.vocabulary.frame(
         keras.utils.normalize(model.starts.items.table.numpy()[:, :32])
     )

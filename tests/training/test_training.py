@@ -64,7 +64,7 @@ def test_the_gradients_of_id_tables_are_sparse(name):
             for name, x in model.loss_terms(targets, model(inputs)).items()
             if name != "prediction"
         )
-    tables = [x for x in model.trainable_weights if x.shape and x.shape[0] in sizes]
+    tables = [x for x in model.trainable_weights if len(x.shape) and x.shape[0] in sizes]
     assert tables and all(
         isinstance(gradient, tf.IndexedSlices) for gradient in tape.gradient(loss, tables)
     )
@@ -137,6 +137,7 @@ def test_keras_habits_work(name):
     assert history["val_loss"][-1] < history["val_loss"][0]
     found = model.evaluate(test, batch_size=len(train) // 9, return_dict=True, verbose=0)
     assert found["loss"] == pytest.approx(min(history["val_loss"]), rel=1e-3)
+    assert model.evaluate(model.to_tf_dataset(test), return_dict=True, verbose=0) == found
     assert len(model.fit(model.to_tf_dataset(train), epochs=2, verbose=0).history["loss"]) == 2
     with pytest.raises(ValueError, match="can't use the loss 'hinge'"):
         model.compile(loss="hinge")

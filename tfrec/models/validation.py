@@ -9,6 +9,7 @@ from scipy import sparse
 
 from tfrec.data.arrays import pair_keys
 from tfrec.data.dataset import Dataset
+from tfrec.models.time_terms.learning import catch_up
 from tfrec.ranking.arguments import RequestBatches
 from tfrec.ranking.top_k import RULED_OUT
 from tfrec.training.settings import LOSSES_BY_PREDICTION
@@ -17,6 +18,12 @@ K = 10
 MOST_SCORES = 20_000_000  # in an epoch's validation; a larger one is of a fixed sample of users
 FEWEST_USERS = 200
 REPEAT_SHARE = 0.5  # of the targets, from which on lists may hold what the user has seen
+
+
+def source_of(x: Any) -> Any:
+    """The test split behind `to_tf_dataset`, whose batches would score training rows too."""
+    source = getattr(x, "tfrec_source", None)
+    return source if source is not None and source.earlier else x
 
 
 def evaluate(
@@ -119,5 +126,7 @@ class Validate(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         listed = isinstance(self.frequency, list)
         if epoch + 1 in self.frequency if listed else (epoch + 1) % self.frequency == 0:
+            if self.model.time_terms is not None:  # their average user moves with the weights
+                catch_up(self.model, self.model.time_terms)
             found = measure(self.model, self.test, self.listeners)
             logs.update({f"val_{name}": value for name, value in found.items()})

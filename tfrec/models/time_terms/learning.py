@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 CUTS = np.array([1, 0.4])  # periods ago. The later one teaches what comes soonest.
 SMALL_SAMPLE = 1 / 8  # of the usual one: enough for a mean, or to compare fades on the same users
+SPREAD_ITEMS = 500  # on which the spread of users' scores is measured
 FEWEST_EVENTS = 50  # in the last period, to learn anything from
 # In log-odds for each doubling of a count. It is large, since which of their own items a user
 # takes again depends far more on their habits than on their taste.
@@ -57,7 +58,11 @@ def catch_up(model: "Recommender", terms: TimeTerms, timeline: Timeline | None =
     clock = replace(timeline.clock(clock.per_user) or clock, period=clock.period)
     terms.count(timeline, clock)
     if model.dot_product:
-        terms.average_user.assign(_average_user(model, timeline, clock))
+        average, spread = _recent_users(model, timeline, clock)
+        # Training spreads the scores out, which must not drown the trend.
+        terms.scale.kernel.assign(terms.scale.kernel * (terms.spread / spread))
+        terms.average_user.assign(average)
+        terms.spread.assign(spread)
     model.weights_changed()
 
 
@@ -113,6 +118,8 @@ def fit_terms(
     moments = held_out_moments(timeline, cuts)
     sample = partial(sample_requests, model, clock, moments, cuts[0], model.seed)
     weighing.fit(sample(), weighing.best_fade_rate(sample(SMALL_SAMPLE)))
+    if model.dot_product:
+        terms.spread.assign(_recent_users(model, timeline, clock)[1])
 
 
 @contextmanager
@@ -135,13 +142,17 @@ def _rehearsed(model: "Recommender", rehearse: Callable[[], object]) -> Iterator
             release()
 
 
-def _average_user(model: "Recommender", timeline: Timeline, clock: Clock) -> np.ndarray:
-    """Over those of the last period, as they are now."""
+def _recent_users(
+    model: "Recommender", timeline: Timeline, clock: Clock
+) -> tuple[np.ndarray, float]:
+    """The mean vector of the last period's users, and how far their scores spread around its."""
     scorer = TimedScorer(model, anonymous=True)
-    users = np.unique(
-        timeline.user[(timeline.time >= clock.now - clock.period) & (timeline.user > 0)]
-    )
+    recent = (timeline.time >= clock.now - clock.period) & (timeline.user > 0)
+    users = np.unique(timeline.user[recent])
     moments = Moments(users, np.full(len(users), clock.now))
     batches = sample_requests(model, clock, moments, clock.now, model.seed, SMALL_SAMPLE)
     inputs = (scorer.faded(scorer.user_inputs(request)) for _, request in batches)
-    return np.vstack([model.user_tower(x)["vector"] for x in inputs]).mean(0)
+    vectors = np.vstack([model.user_tower(x)["vector"] for x in inputs])
+    items = np.random.default_rng(model.seed).choice(timeline.item[recent], SPREAD_ITEMS)
+    scores = (vectors - vectors.mean(0)) @ scorer.items["vector"].rows(items).numpy().T
+    return vectors.mean(0), max(float(np.sqrt(scores.var(1).mean())), 1e-6)

@@ -22,6 +22,7 @@ class TimeTerms(keras.layers.Layer):
 
     Attributes:
         average_user: The mean of that vector over recent users.
+        spread: The standard deviation of the personal scores that `scale` is meant for.
         half_lives: Those of the faded counts that `repeat` reads, in periods.
         timeless_scale: What multiplies the model's score in a list that takes no account of time.
         count_rule: In such a list, or where repeats could not be learned, an item that the user
@@ -35,6 +36,7 @@ class TimeTerms(keras.layers.Layer):
         self.fade = TasteFade(name="time_fade", trainable=False)
         self.scale = TasteScale(name="time_scale", trainable=False)
         self.average_user = self._weight("average_user", np.zeros(max(dim, 1)))
+        self.spread = self._weight("spread", np.zeros(()))
         self.half_lives = self._weight("half_lives", np.array(PAIR_HALF_LIVES))
         self.timeless_scale = self._weight("timeless_scale", np.ones(()))
         self.count_rule = self._weight("count_rule", np.zeros(2))

@@ -31,7 +31,9 @@ MOST_TARGETS = 64  # of a row's new items
 # A standard deviation of the scores is first taken to be worth this much in log-odds.
 ASSUMED_SCALE = 0.7
 LEAST_SCALE = 0.05  # so that even a model that has shown no skill breaks the trend's ties
+SHORT_SHARE = 0.1  # of the histories: too few to say how far to trust still shorter ones
 PRECISION = 2.0  # of the priors
+FIXED = 1e6  # a precision that holds a weight at its prior
 BIAS_PRECISION = 0.01  # repeats may be nearly all of a log, or nearly none
 # The best of thousands of uncertain scores are too high, and those of a user's few own items are
 # not. On held-out periods, lists were better with own items ahead by this much.
@@ -154,6 +156,8 @@ class Weighing:
 
     def fit(self, batches: Iterable[tuple[Moments, Request]], rate: float) -> None:
         blocks = [self._block(*batch) for batch in batches]
+        lengths = np.concatenate([np.count_nonzero(x.pairs["item"], 1) for x in blocks])
+        self.terms.scale.shortest.assign(np.log1p(np.quantile(lengths, SHORT_SHARE)))
         terms, fit = self.terms, self._fit_new_items(blocks, rate)
         scales, (trend_weight, unsold) = np.split(fit.weights, [-2])
         kernel = scales.reshape(2, -1).T / fit.spread
@@ -198,13 +202,15 @@ class Weighing:
             features.append(np.stack(terms, 2, dtype=np.float32).reshape(-1, len(terms)))
         # A linear score of 0 means no evidence, and not that the user dislikes what is usual.
         linear = scorer.model.score_scale != "log"
+        # A logit's usual part is popularity, which the trend knows better.
+        usual_precision = PRECISION if linear or not scorer.model.dot_product else FIXED
         weights, loss = fit_softmax(
             np.vstack(features),
             np.concatenate([np.full(*block.items.shape) for block in blocks]),
             np.concatenate([block.chosen.ravel() for block in blocks]),
             np.concatenate([block.offsets.ravel() for block in blocks]),
             prior=np.array([ASSUMED_SCALE, 0, ASSUMED_SCALE * linear, 0, 1, 0]),
-            precision=PRECISION,
+            precision=np.array([PRECISION] * 2 + [usual_precision] * 2 + [PRECISION] * 2),
             start=earlier.weights if earlier else None,
         )
         return Fit(rate, weights, loss, spread, average_user, usual, users, traits, tastes)
@@ -216,8 +222,8 @@ class Weighing:
             items = block.pairs["item"]
             both = np.hstack([items, block.items])
             taste = np.hstack([self._taste(users, items), taste])
-            personal, usual = np.split(traits @ self.terms.scale.kernel.numpy(), 2, 1)
-            scores = personal.clip(0) * (taste - fit.usual[both]) + usual * fit.usual[both]
+            personal, usual = map(np.asarray, self.terms.scale.of_features(traits).values())
+            scores = personal * (taste - fit.usual[both]) + usual * fit.usual[both]
             own, new = np.split(scores + self.tables["trend"][block.cut, both], [items.shape[1]], 1)
             offsets = np.column_stack([logsumexp(new + block.offsets, 1), own])
 
