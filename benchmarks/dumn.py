@@ -5,33 +5,30 @@ import time
 
 import keras
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 import tfrec
 from benchmarks import dumn_variants as variants
-from benchmarks import tasks
+from benchmarks import planted, tasks
 from benchmarks.harness import SEEDS, main, measure, peer, report
 from benchmarks.timing import latencies
 from tfrec.export.archive import session
 from tfrec.models import DUMN
 
+CALLS = 30
 LOGS = ("KuaiRand", "movie feedback")
 VARIANTS = {
     "all parts": (DUMN, {}),
     "no orthogonal mapping": (DUMN, {"orthogonal": False}),
     "no memory": (DUMN, {"memory": False}),
-    "no triplet loss": (DUMN, {"triplet": 0}),
+    "a shared memory alone": (DUMN, {"memory": "shared", "triplet": 0.02, "slots": 64}),
+    "a window of 10": (DUMN, {"history": 10}),
+    "a window of 10, no memory": (DUMN, {"history": 10, "memory": False}),
+    "a window of 1,000, no memory": (DUMN, {"history": 1_000, "memory": False}),
     "no likes or dislikes": (DUMN, {"feedback": ["click", "unclick"]}),
     "one memory": (variants.OneMemory, {}),
     "one merged history": (variants.MergedHistory, {}),
-    **{
-        f"fusion by {kind.__name__}": (DUMN, {"fusion": kind()})
-        for kind in (
-            variants.Concatenation,
-            variants.Cross,
-            variants.FeedForward,
-            variants.Attention,
-        )
-    },
+    "no gate": (DUMN, {"fusion": variants.Concatenation()}),
 }
 
 
@@ -79,28 +76,65 @@ def speed():
     report("BST", peer("clicks.deepctr", task, model="BST", most_epochs=1))
 
 
+def _with_speed(kind, task, **options):
+    """The AUCs, and the processor's time for `fit` and for one user's 500 candidates."""
+    started = time.process_time()
+    model = kind(task.train, **options)
+    model.fit(epochs=2, verbose=0)
+    results = {"fit, s": time.process_time() - started}
+    user = task.train.interactions["userId"].mode()[:1]
+    candidates = task.train.items["movieId"][:500]
+    model.recommend(user, candidates=candidates)
+    started = time.process_time()
+    for _ in range(CALLS):
+        model.recommend(user, candidates=candidates)
+    results["request, ms"] = (time.process_time() - started) * 1_000 / CALLS
+    return tfrec.evaluate(model, task.test, ["auc", "user_auc"]) | results
+
+
 def ablation():
     task = tasks.clicks("movie feedback")
     for name, (kind, options) in VARIANTS.items():
-        report(
-            f"movie feedback, {name}",
-            (measure(kind, task, epochs=2, seed=seed, **options) for seed in SEEDS),
-        )
+        runs = (_with_speed(kind, task, seed=seed, **options) for seed in SEEDS)
+        report(f"movie feedback, {name}", runs)
 
 
-def planted():
-    shop = tfrec.datasets.shop(400)
-    for name, log, common, part in (
-        ("accidental clicks", shop.click_data(accidents=0.2), {}, "orthogonal"),
-        ("long-term interests", shop.click_data(100, detours=0.4), {"history": 10}, "memory"),
+def fusions():
+    """The paper's other ways to join the two interests."""
+    task = tasks.clicks("movie feedback")
+    for kind in (variants.Cross, variants.FeedForward, variants.Attention):
+        report(kind.__name__, (measure(DUMN, task, 2, seed=seed, fusion=kind()) for seed in SEEDS))
+
+
+def old_tastes():
+    """The last impressions of 100 users whom training never saw, with a window of 10."""
+    log = planted.old_tastes()
+    is_test = (log.data.interactions["user"] >= 300).to_numpy()
+    (train, test), late = log.data.split(is_test), log.is_late[is_test]
+
+    def auc(scores):
+        return {"auc": roc_auc_score(test.interactions["click"][late], scores[late])}
+
+    def trained(**options):
+        model = DUMN(train, history=10, **options)
+        model.fit(verbose=0)
+        return auc(model.predict(test))
+
+    report("the true probabilities", auc(log.probabilities[is_test]))
+    for memory in (True, False):
+        report(f"memory={memory}", (trained(memory=memory, seed=seed) for seed in SEEDS))
+
+
+def accidents():
+    task = tasks.Task(*planted.accidents(passing=True).split_by_time(0.2), ["auc"])
+    for name, kind, options in (
+        ("all parts", DUMN, {}),
+        ("no mapping", DUMN, {"orthogonal": False}),
+        ("dislikes through the mapping alone", variants.MappingAlone, {"memory": False}),
+        ("no dislikes", variants.MappingAlone, {"memory": False, "orthogonal": False}),
     ):
-        task = tasks.Task(*log.split_by_time(0.2), ["auc"])
-        for used in (True, False):
-            report(
-                f"{name}, {part}={used}",
-                (measure(DUMN, task, seed=seed, **common, **{part: used}) for seed in SEEDS),
-            )
+        report(name, (measure(kind, task, 4, seed=seed, **options) for seed in SEEDS))
 
 
 if __name__ == "__main__":
-    main(accuracy, speed, ablation, planted)
+    main(accuracy, speed, ablation, fusions, old_tastes, accidents)

@@ -37,16 +37,22 @@ class Attention(keras.layers.Layer):
         return share * short_term + (1 - share) * long_term
 
 
+class _OneMemoryNetwork(Network):
+    def reads(self, rows):
+        means, amounts = super().reads(rows)
+        sizes = [ops.exp(x) for x in amounts.values()]
+        merged = sum(x * size for x, size in zip(means.values(), sizes, strict=True)) / sum(sizes)
+        return dict.fromkeys(means, merged), {"all": ops.log(sum(sizes))}
+
+
 class OneMemory(DUMN):
-    """All kinds of feedback read and write the same memory."""
+    """The memory can't tell one kind of feedback from another."""
 
     def make_network(self, settings):
-        network = super().make_network(settings)
-        network.memories = dict.fromkeys(network.kinds, network.memories[network.kinds[0]])
-        return network
+        return _OneMemoryNetwork(self.schema, settings)
 
 
-class _MergedNetwork(Network):
+class _MergedNetwork(_OneMemoryNetwork):
     """One summary, in which each kind counts by its number of events, and one set of counts."""
 
     def sizes(self, rows):
@@ -66,5 +72,22 @@ class MergedHistory(DUMN):
 
     def make_network(self, settings):
         network = _MergedNetwork(self.schema, settings)
+        network.feedback = dict.fromkeys(network.kinds, network.feedback["click"])
+        return network
+
+
+class _MappingNetwork(Network):
+    def counts(self, rows):
+        return []
+
+    def interests(self, rows):
+        return {kind: x for kind, x in super().interests(rows).items() if kind != "dislike"}
+
+
+class MappingAlone(DUMN):
+    """No counts, and one space for all kinds. Dislikes count only through the mapping."""
+
+    def make_network(self, settings):
+        network = _MappingNetwork(self.schema, settings)
         network.feedback = dict.fromkeys(network.kinds, network.feedback["click"])
         return network

@@ -70,6 +70,27 @@ def read_memory(layer, controller):
     return softmax(np.exp(layer.log_strength.numpy()) * logits, 1) @ layer.memory.numpy()
 
 
+def scan_memory(layer, events, marks, state, targets, newer):
+    """Event by event, as the paper's erase and add: each slot's running mean and its weight."""
+
+    def address(x):
+        cosines = unit(layer.addresses.numpy()) @ x / np.sqrt(x @ x + 0.01)
+        return softmax(np.exp(layer.log_strength.numpy()) * cosines)
+
+    reads = np.zeros((*targets.shape[:2], 2, 5))
+    for row, target, kind in np.ndindex(reads.shape[:3]):
+        start = state[row].reshape(-1, 2, 5)[:, kind].astype(float)
+        means, sizes = start[:, :4] / start[:, 4:], start[:, 4]
+        for place in reversed(range(newer[row, target], events.shape[1])):
+            weights = address(events[row, place]) * marks[row, place, kind]
+            sizes = sizes + weights
+            rates = (weights / sizes)[:, None]
+            means = means * (1 - rates) + rates * events[row, place]
+        shares = address(targets[row, target]) * sizes
+        reads[row, target, kind] = [*shares @ means / (shares.sum() + 1), np.log1p(shares.sum())]
+    return reads.reshape(*targets.shape[:2], -1)
+
+
 def pooled(layer, weights, vectors):
     kernel, bias = layer.get_weights()
     return (
@@ -128,6 +149,17 @@ CASES = {
         ),
     ),
     "StackedDenoisingAutoencoder": ({"units": [5, 2], "noise": 0.4}, [normal(3, 7)], autoencode),
+    "UserMemory": (
+        {"n_slots": 3},
+        [
+            normal(2, 6, 4),
+            abs(normal(2, 6, 2)),
+            abs(normal(2, 3, 10)),
+            normal(2, 3, 4),
+            np.int32([[6, 2, 0], [0, 0, 5]]),
+        ],
+        scan_memory,
+    ),
     "UserMemoryNetwork": (
         {"n_slots": 6, "slot_dim": 4, "margin": 0.1},
         [normal(3, 5)],
@@ -265,6 +297,14 @@ def test_autoencoder_alone_learns_to_fill_in_what_is_masked(tied):
     model.compile(keras.optimizers.Adam(0.03), keras.losses.BinaryCrossentropy(from_logits=True))
     model.fit(x, x, epochs=10, verbose=0)
     assert ((model(x * (RNG.random(x.shape) < 0.7)).numpy() > 0) == x).mean() > 0.97
+
+
+def test_a_stored_memory_and_the_events_since_give_the_memory_of_them_all():
+    layer = built("UserMemory")
+    events, marks, state, targets, _ = CASES["UserMemory"][1]
+    stored = layer(events[:, 2:], marks[:, 2:], state)
+    expected = scan_memory(layer, events, marks, state, targets, np.zeros((2, 3), int))
+    np.testing.assert_allclose(layer(events[:, :2], marks[:, :2], stored, targets), expected, 1e-3)
 
 
 def test_a_write_follows_erase_and_add_whatever_the_row_order():

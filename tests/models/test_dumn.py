@@ -1,11 +1,17 @@
+from functools import cache
+
 import keras
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import tfrec
+from benchmarks.planted import old_tastes
 from tests.support import SHOP, all_scores, build, fit, fitted, like, splits
+from tfrec.data.histories import streams
 from tfrec.models import DUMN
+from tfrec.models.dumn import memories
 
 
 def test_probabilities_are_calibrated():
@@ -76,12 +82,54 @@ def test_a_kind_that_a_user_lacks_adds_nothing():
     assert parts[["unclick", "like", "dislike"]].abs().max() < 1e-5 < abs(parts["click"])
 
 
-def test_training_writes_the_memory_and_spreads_its_reads():
-    model = fitted("DUMN")
-    assert all(
-        np.abs(memory.memory.numpy()).max() > 0.01 for memory in model.network.memories.values()
-    )
-    assert (model.memory_use() > 0.01).sum().min() >= 6
+@cache
+def remembering():
+    """A model that has seen 150 users, and 50 others whose last impressions need a long memory."""
+    log = old_tastes(n_users=200, n_items=60)
+    train, test = log.data.split(log.data.interactions["user"] >= 150)
+    model = DUMN(train, history=10)
+    model.fit(epochs=3, verbose=0)
+    return model, test, log.is_late[150 * log.length :]
+
+
+def test_the_memory_holds_a_taste_from_before_the_window_for_new_users():
+    model, test, late = remembering()
+    assert roc_auc_score(test.interactions["click"][late], model.predict(test)[late]) > 0.76
+
+
+def test_stored_memories_agree_with_fresh_events_after_extend_and_forget():
+    model, test, _ = remembering()
+    rows = test.interactions[test.interactions["user"] < 153]
+    fresh = all_scores(model, [150, 151, 152], history=rows)
+    early = rows["time"] < rows["time"].median()
+    half = model.extend(rows[early])
+    whole = half.extend(rows[~early])
+    for found in (
+        all_scores(half, fresh.index, history=rows[~early]),
+        all_scores(whole, fresh.index),
+    ):
+        pd.testing.assert_frame_equal(found, fresh, atol=1e-4)
+    left = all_scores(whole.forget([151]), [150, 151, 152, -1])
+    np.testing.assert_allclose(left.loc[[150, 152]], fresh.loc[[150, 152]], atol=1e-4)
+    np.testing.assert_allclose(left.loc[151], left.loc[-1], atol=1e-6)
+    assert np.abs(left.loc[151] - fresh.loc[151]).max() > 0.2
+
+
+def test_a_sample_of_old_entries_stands_for_them_all():
+    events = remembering()[0].data.events
+    by_kind, rng = streams(events, 151), np.random.default_rng(0)
+    cuts = {"click": np.array([0, 7]), "unclick": np.array([60, 0])}
+    draws = [memories.sampled(by_kind, np.array([1, 2]), cuts, rng) for _ in range(400)]
+    assert all(np.allclose(marks.sum(1), [[0, 60], [7, 0]]) for _, marks in draws)
+    totals = sum(np.bincount(x[0], marks[0, :, 1], len(events)) for x, marks in draws) / 400
+    oldest = np.flatnonzero((events.user == 1) & np.isnan(events.columns["click"]))[:60]
+    np.testing.assert_allclose(totals[oldest], 1, atol=0.15)
+
+
+def test_training_writes_the_shared_memory_and_reads_are_spread():
+    shared = fit("DUMN", splits("DUMN")[0], epochs=2, memory="shared", triplet=0.02, slots=64)
+    assert all(np.abs(x.memory.numpy()).max() > 0.01 for x in shared.network.shared.values())
+    assert all((x.memory_use() > 0.01).sum().min() >= 6 for x in (shared, fitted("DUMN")))
 
 
 @keras.saving.register_keras_serializable(package="tests")
@@ -93,14 +141,15 @@ class Sum(keras.layers.Layer):
 @pytest.mark.parametrize(
     ("options", "absent"),
     [
-        ({"orthogonal": False, "triplet": 0}, "OrthogonalMapping"),
-        ({"memory": False}, "UserMemoryNetwork"),
+        ({"orthogonal": False, "triplet": 0.02}, "OrthogonalMapping"),
+        ({"memory": False}, "UserMemory"),
         ({"fusion": Sum()}, "PreferenceGate"),
     ],
 )
 def test_arguments_switch_parts_off(options, absent, tmp_path):
     def kinds(model):
-        return {type(layer).__name__ for layer in model.network.classifier.layers}
+        towers = (model.user_tower, model.network.classifier)
+        return {type(layer).__name__ for tower in towers for layer in tower.layers}
 
     train, test = splits("DUMN")
     fit("DUMN", train, epochs=2, **options).save(tmp_path / "model.keras")

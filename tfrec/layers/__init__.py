@@ -18,6 +18,7 @@ from tfrec.layers.taste_fade import TasteFade
 from tfrec.layers.taste_scale import TasteScale
 from tfrec.layers.time_scale_gate import TimeScaleGate
 from tfrec.layers.trend import Trend
+from tfrec.layers.user_memory import UserMemory
 from tfrec.layers.user_memory_network import UserMemoryNetwork
 from tfrec.layers.variational_embedding import VariationalEmbedding
 
@@ -40,6 +41,7 @@ __all__ = [
     "TasteScale",
     "TimeScaleGate",
     "Trend",
+    "UserMemory",
     "UserMemoryNetwork",
     "VariationalEmbedding",
 ]

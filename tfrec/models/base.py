@@ -33,6 +33,7 @@ from tfrec.ranking.arguments import RequestBatches
 from tfrec.ranking.history import WINDOW
 from tfrec.ranking.interface import Encoded, head_inputs
 from tfrec.ranking.scorer import Scorer
+from tfrec.ranking.tables import States
 from tfrec.runtime import refuse_forked, refuse_other_precision
 from tfrec.training import fitting, settings
 from tfrec.training.batches import Batches
@@ -177,6 +178,10 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
         signals = {role: x for role, x in pairs.signals().items() if role in pairs.columns}
         return pairs, signals | {"unfitted": (~pairs.trained).astype(np.float32)}
 
+    def stored_states(self) -> dict[str, States]:
+        """Inputs of the user tower that stand for the events that `stored_history` leaves out."""
+        return {}
+
     def part_names(self) -> list[str]:
         return [explanations.BASELINE]
 
@@ -221,6 +226,7 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
             if EncodedData.of(x).schema != self.schema:
                 raise ValueError("The model was made for other data. Build a new one from this.")
             self.store_data(x)
+        validation_data = validation.source_of(validation_data)
         batched = (isinstance(given, tf.data.Dataset) for given in (x, validation_data))
         options, callbacks = settings.fit_options(kwargs, *batched), list(callbacks or [])
         if isinstance(validation_data, tf.data.Dataset):
@@ -238,7 +244,7 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
 
     def evaluate(self, x: Any = None, batch_size: int | None = None, **kwargs: Any) -> Any:
         """Keras's `evaluate`: a loss on held-out events, and metrics. See also `tfrec.evaluate`."""
-        if isinstance(x, tf.data.Dataset):
+        if isinstance(x := validation.source_of(x), tf.data.Dataset):
             return super().evaluate(x, **kwargs)
         return validation.evaluate(self, x, **settings.validation_options(kwargs))
 

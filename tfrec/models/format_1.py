@@ -71,6 +71,13 @@ class _Layer:
     weights: list[Any] = field(default_factory=list)  # today's, which take those arrays
 
 
+def arguments(kind: type, stored: dict[str, Any]) -> dict[str, Any]:
+    """The constructor's arguments that build the stored network today."""
+    if _class_name(kind) == "DUMN" and stored.get("memory"):
+        return stored | {"memory": "shared"}
+    return stored
+
+
 def folder(model: Any, prefix: str) -> str:
     """Where format 1 put the member that format 2 puts under `prefix`."""
     path = ""
@@ -101,12 +108,12 @@ def complete(model: Any) -> None:
     if model.state.from_format_1:
         model.state.fitted |= bool(model.data.events.trained.any())
         model.state.from_format_1 = False
-        if _class_name(model) == "AFM":
+        if _class_name(type(model)) == "AFM":
             model.count_ratings()
 
 
-def _class_name(model: Any) -> str | None:
-    return next((kind.__name__ for kind in type(model).__mro__ if kind.__name__ in _ROLES), None)
+def _class_name(kind: type) -> str | None:
+    return next((x.__name__ for x in kind.__mro__ if x.__name__ in _ROLES), None)
 
 
 def _arrays(group: h5py.Group) -> list[np.ndarray]:
@@ -138,7 +145,7 @@ def _pair_up(layers: list[_Layer], model: Any) -> None:
     roles = [(role, x) for role, x in weights_by_role(model).items() if id(x) not in later]
     for role, weight in sorted(roles, key=lambda x: (x[0].count("/"), x[0].rpartition("/")[0])):
         today[role.split("/")[0]].append(weight)
-    table = _ROLES.get(_class_name(model) or "", {})
+    table = _ROLES.get(_class_name(type(model)) or "", {})
     waiting = {
         kind: [x for x in names if x.split("+")[0] in (*today, _DISCARDED)]
         for kind, names in table.items()

@@ -105,7 +105,8 @@ class Saving:
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         arguments = dict(config)
-        check_format(arguments.pop("format_version"))
+        check_format(version := arguments.pop("format_version"))
+        arguments = format_1.arguments(cls, arguments) if version == 1 else arguments
         schema = Schema.from_dict(arguments.pop("schema"))
         arguments = {n: keras.saving.deserialize_keras_object(x) for n, x in arguments.items()}
         return cls(schema, **arguments)  # type: ignore[call-arg]

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
 from tfrec.data.fields import Fields
+from tfrec.ranking.tables import States
 
 #: The user tower's outputs, and as "inputs" what it was given.
 Encoded = dict[str, Any]
@@ -42,6 +43,8 @@ class Scoring(Protocol):
     def user_tables(self, users: np.ndarray, features: Any = None) -> dict[str, np.ndarray]: ...
 
     def stored_history(self) -> tuple[Events, dict[str, np.ndarray]]: ...
+
+    def stored_states(self) -> dict[str, States]: ...
 
     def split_score(self, encoded: Encoded, item: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]: ...
 

@@ -47,6 +47,7 @@ class Scorer:
         self.padding_mask[1 : len(self.data.items)] = 0
         self.items = {name: table(values) for name, values in self._item_arrays()}
         self.users = {name: table(values) for name, values in self._user_arrays().items()}
+        self.states = {name: Table(values) for name, values in self._state_arrays().items()}
         self.catalogue = self.make_catalogue()
         self._stored = self._seen = None
         if not anonymous:
@@ -100,6 +101,7 @@ class Scorer:
         for tables, arrays in (
             (self.items, self._item_arrays()),
             (self.users, self._user_arrays().items()),
+            (self.states, self._state_arrays().items()),
         ):
             for name, values in arrays:
                 tables[name].assign(values)
@@ -121,6 +123,13 @@ class Scorer:
     def _inverse_lengths(self) -> np.ndarray:
         vectors = self.similarity_table.view()
         return np.maximum(np.einsum("nd,nd->n", vectors, vectors), 1e-24) ** -0.5
+
+    def _state_arrays(self) -> dict[str, np.ndarray]:
+        """Each of the model's stored states as two arrays: "name/rows", and "name/table"."""
+        states = {} if self.anonymous else self.model.stored_states()
+        return {
+            f"{name}/{part}": x for name in states for part, x in states[name]._asdict().items()
+        }
 
     @cached_property
     def inverse_lengths(self) -> Table:
@@ -158,6 +167,9 @@ class Scorer:
         }
         inputs |= {name: table.rows(request.user) for name, table in self.users.items()}
         inputs |= request.user_rows or {}
+        for name in {key.partition("/")[0] for key in self.states}:
+            rows = self.states[f"{name}/rows"].rows(request.user)
+            inputs[name] = self.states[f"{name}/table"].rows(rows)
         for name, table in self.items.items():
             if f"history_{name}" in tower.input:
                 inputs[f"history_{name}"] = table.rows(history["item"])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,6 +12,16 @@ from tfrec.layers.products import dots
 
 TRANSPOSED_FROM = 30_000  # rows
 COLUMNS_AT_ONCE = 8
+
+
+class States(NamedTuple):
+    """What a model has worked out from users' old events: each one's row of a table.
+
+    Those who have none share row 0.
+    """
+
+    rows: np.ndarray
+    table: np.ndarray
 
 
 class Table:

@@ -18,7 +18,7 @@ from tfrec.data.arrays import (
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
 from tfrec.data.histories import streams
-from tfrec.models.dumn import entries
+from tfrec.models.dumn import entries, memories
 from tfrec.models.dumn.feedback_layers import WIDTH_STEP
 from tfrec.models.dumn.network import Network
 from tfrec.training.batches import Batch, Batches
@@ -55,6 +55,7 @@ class Impressions:
     ) -> None:
         self.data, self.training = data, training
         self.kinds, self.kept = network.kinds, network.settings.kept
+        self.remembers = network.memory is not None
         self.n_users = network.schema.users.rows
         wanted = [*network.towers.item.input, *network.towers.profile.input]  # type: ignore[union-attr]
         self.sides = {
@@ -136,6 +137,7 @@ class Impressions:
         }
         kl_weight = KL_WEIGHT / len(rows)
         x |= self._history(users, grid) | self._context(grid, real * kl_weight, rng)
+        x |= self._old_entries(runs, rng) if self.remembers else {}
         x |= self._items(x, kl_weight) | self._users(users, lengths * kl_weight, rng)
         clicks = ~np.isnan(self.rows.columns["click"][rows])
         return x, {"label": clicks, "weight": self.weights[rows], "count": np.float32(len(rows))}
@@ -153,6 +155,19 @@ class Impressions:
             history[name] = np.zeros((len(users), width, *values.shape[1:]), values.dtype)
             history[name][run, lengths[run] - 1 - places(lengths)] = values
         return history
+
+    @cached_property
+    def cuts(self) -> memories.Cuts:
+        """How many entries of each kind are too old to be in each run's history."""
+        return {x: np.maximum(self.counts[x][self.starts] - self.kept, 0) for x in self.kinds}
+
+    def _old_entries(self, runs: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """A sample in training. Predictions are given the memory of them all instead."""
+        cuts = {kind: cut[runs] * self.training for kind, cut in self.cuts.items()}
+        events, marks = memories.sampled(self.streams, self.rows.user[self.starts[runs]], cuts, rng)
+        items = np.zeros(events.shape, np.int32)
+        items[events >= 0] = self.data.events.item[events[events >= 0]]
+        return {"old": items, "old_marks": marks}
 
     def _context(self, grid: np.ndarray, kl_weights: np.ndarray, rng: np.random.Generator) -> dict:
         fields = self.data.context
@@ -182,14 +197,14 @@ class Impressions:
 
     def _items(self, x: dict[str, Any], kl_weight: float) -> dict[str, Any]:
         """Each item once, and the batch's items as their places in that list."""
-        target, history = x["target"], x["history"]
-        items, place = distinct(np.r_[0, target.ravel(), history.ravel()], len(self.data.items))
-        target, history = place[1 : 1 + target.size], place[1 + target.size :]
-        uses = np.bincount(target[x["cells"]], minlength=len(items))
+        given = {name: x[name] for name in ("target", "history", "old") if name in x}
+        listed = np.concatenate([[0], *(values.ravel() for values in given.values())])
+        items, place = distinct(listed, len(self.data.items))
+        parts = np.split(place[1:], np.cumsum([values.size for values in given.values()])[:-1])
         places = {
-            "target": target.reshape(x["target"].shape),
-            "history": history.reshape(x["history"].shape),
+            name: part.reshape(x[name].shape) for name, part in zip(given, parts, strict=True)
         }
+        uses = np.bincount(places["target"].ravel()[x["cells"]], minlength=len(items))
         return places | self._entities("item", items, uses * kl_weight)
 
     def _users(self, users: np.ndarray, kl_weights: np.ndarray, rng: np.random.Generator) -> dict:

@@ -23,7 +23,7 @@ def shapley_values(network: Network, rows: Tensors) -> tf.Tensor:
     shares = (2 * present - 1) / (n * np.vectorize(comb)(n - 1, others.astype(int)))
 
     def in_every_coalition(name: str, values: tf.Tensor) -> tf.Tensor:
-        kind, switch = name.removesuffix("_counts"), np.ones((2**n, 1), np.float32)
+        kind, switch = name.partition("_")[0], np.ones((2**n, 1), np.float32)
         if kind in network.kinds:
             switch = present[:, [network.kinds.index(kind)]]
         return tf.reshape(tf.expand_dims(values, 1) * switch, [-1, values.shape[1]])
@@ -35,13 +35,16 @@ def shapley_values(network: Network, rows: Tensors) -> tf.Tensor:
 
 def memory_use(network: Network, pipeline: Pipeline, users: Any) -> pd.DataFrame:
     asked, rng = RequestBatches(pipeline, users), np.random.default_rng(0)
-    totals: dict[str, Any] = dict.fromkeys(network.memories, 0.0)
+    totals: dict[str, Any] = dict.fromkeys(network.kinds, 0.0)
     for batch, request in asked.answers(asked.request):
         targets = rng.integers(1, len(pipeline.data.items), (len(batch), 1), np.int32)
         items = pipeline.scorer.item_rows(tf.constant(targets))
         rows = network.summary(head_inputs(pipeline.ranker.encode(request), items))
         for kind, interest in network.interests(rows).items():
-            reads = network.memories[kind].address(network.controller(interest, rows)).numpy()
+            if network.memory is None:
+                reads = network.shared[kind].address(network.controller(interest, rows)).numpy()
+            else:
+                reads = network.memory.address(rows["target"]).numpy()
             totals[kind] += reads[rows[f"{kind}_counts"].numpy()[:, 0] > 0].sum(0)
     use = pd.DataFrame(totals).rename_axis("slot")
     return use / use.sum().clip(lower=1e-9)

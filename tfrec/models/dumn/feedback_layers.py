@@ -26,6 +26,12 @@ WIDTH_STEP = 8  # entries are padded to a multiple, since oneDNN compiles for ea
 TRIPLET_EXAMPLES = 3
 
 
+def is_of_kind(history: dict[str, Any], kind: str) -> Any:
+    """1 for each real entry of this kind."""
+    marks = tf.equal(history["click"], 0) if kind == "unclick" else history[kind] > 0
+    return tf.cast(marks & (history["history"] > 0), tf.float32)
+
+
 @keras.saving.register_keras_serializable(package="tfrec")
 class LatestEntries(keras.layers.Layer):
     """The latest `kept` entries of one kind, as (plain vectors, facts, view).
@@ -39,9 +45,8 @@ class LatestEntries(keras.layers.Layer):
         self.kind, self.kept = kind, kept
 
     def call(self, history: dict[str, Any], newer: Any = None) -> Any:
-        real, click = history["history"] > 0, history["click"]
-        marks = tf.equal(click, 0) if self.kind == "unclick" else history[self.kind] > 0
-        marks, impressions = (tf.cast(real & x, tf.float32) for x in (marks, click >= 0))
+        marks = is_of_kind(history, self.kind)
+        impressions = tf.cast((history["history"] > 0) & (history["click"] >= 0), tf.float32)
         most = tf.cast(tf.reduce_max(tf.reduce_sum(marks, 1)), tf.int32)
         width = tf.minimum(
             tf.shape(marks)[1], (tf.maximum(most, 1) - 1) // WIDTH_STEP * WIDTH_STEP + WIDTH_STEP

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -13,16 +13,17 @@ from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
 from tfrec.data.features import Text
-from tfrec.data.histories import KINDS
+from tfrec.data.histories import KINDS, Stream, streams
 from tfrec.models.arguments import EVERY_KIND, Range, Source, require
 from tfrec.models.base import Recommender
-from tfrec.models.dumn import entries, explanations
+from tfrec.models.dumn import entries, explanations, memories
 from tfrec.models.dumn.batches import Impressions
 from tfrec.models.dumn.network import Network, Settings
 from tfrec.models.dumn.records import item_records, running_records
 from tfrec.models.dumn.starts import item_starts
 from tfrec.progress import progress
 from tfrec.ranking.interface import Encoded, head_inputs
+from tfrec.ranking.tables import States
 from tfrec.tracing import Traced
 from tfrec.training.batches import Batches
 from tfrec.training.inputs import as_inputs
@@ -48,9 +49,11 @@ class DUMN(Recommender):
         feedback: The kinds to use, of "click", "unclick", "like" and "dislike". Those that the
             data lacks are left out.
         orthogonal: Whether to clean clicks with dislikes, and unclicks with likes.
-        memory: Whether each kind has a memory.
+        memory: Whether each user has a memory, which all their events write. With "shared" there
+            is only one for all users, which training writes.
         slots: The number of slots in a memory.
-        triplet: The weight of the triplet loss that trains the writes.
+        triplet: The weight of the triplet loss, which trains the shared memory. Above 0, users read
+            that one as well as their own.
         fusion: A layer that is called on (short-term, long-term) interest; by default
             `PreferenceGate`. Each kind gets a copy.
         heads: The number of self-attention heads.
@@ -89,9 +92,9 @@ class DUMN(Recommender):
         history: int = 100,
         feedback: Sequence[str] = KINDS,
         orthogonal: bool = True,
-        memory: bool = True,
-        slots: int = 64,
-        triplet: float = 0.02,
+        memory: bool | str = True,
+        slots: int = 16,
+        triplet: float = 0.0,
         fusion: keras.layers.Layer | None = None,
         heads: int = 2,
         band: int | None = 4,
@@ -103,6 +106,7 @@ class DUMN(Recommender):
         require(history, "history", 1 <= history <= 2_000, "from 1 to 2,000")
         require(band, "band", band is None or band >= 1, "at least 1, or None")
         require(feedback, "feedback", set(feedback) <= set(KINDS), f"a list of {list(KINDS)}")
+        require(memory, "memory", (True, False, "shared"))
         schema = self.store_data(data)
         if not {"time", "click"} <= set(schema.roles):
             raise ValueError(
@@ -117,6 +121,7 @@ class DUMN(Recommender):
         options: dict[str, Any] = {"learning_rate": learning_rate, "seed": seed} | kwargs
         super().__init__(self.network.build_towers(), self.network.score_runs, **options)
         self._traced = Traced(lambda inputs: self(inputs)["score"])
+        self._write = Traced(self.network.write)
 
     def make_network(self, settings: Settings) -> Network:
         return Network(self.schema, settings)
@@ -145,6 +150,13 @@ class DUMN(Recommender):
             ids = self.network.ids["item"]
             starts = item_starts(self.data.events, ids.input_dim, ids.output_dim, self.seed)
             ids.start_from(starts.astype(np.float32))
+
+    def after_extend(self, old: Self) -> None:
+        """Until they are trained, new users have the profile that they had while unknown."""
+        table = self.network.ids["user"].embeddings
+        rows = table.numpy().copy()
+        rows[old.schema.users.rows :] = rows[0]
+        table.assign(rows)
 
     def batches(self, data: EncodedData, chosen: np.ndarray, batch_size: int | None) -> Batches:
         rows = data.events if chosen.all() else data.events.take(chosen)
@@ -188,15 +200,39 @@ class DUMN(Recommender):
             return found
         records = self.network.records(rows.item).numpy()
         impressions = Impressions(data, rows, records, self.network, training=False)
+        users = impressions.rows.user[impressions.starts]
+        states = self._memories(data, impressions.streams, users, impressions.cuts)
         with progress(len(rows), "Predicting", "rows") as advance:
             for runs in impressions.parts(batch_size):
-                scores = self._traced(as_inputs(impressions(runs, rng)[0]))[0]
+                stored = {name: x.table[x.rows[runs]] for name, x in states.items()}
+                scores = self._traced(as_inputs(impressions(runs, rng)[0] | stored))[0]
                 found[impressions.rows_of(runs)] = scores
                 advance(len(scores))
         return found
 
     def stored_history(self) -> tuple[Events, dict[str, np.ndarray]]:
         return entries.stored_history(self.data, self.network.settings.kept)
+
+    def stored_states(self) -> dict[str, States]:
+        data, kept = self.data, self.network.settings.kept
+        if self.network.memory is None or np.bincount(data.events.user).max(initial=0) <= kept:
+            return {}
+        by_kind = streams(data.events, len(data.users))
+        cuts = {x: np.maximum(np.diff(by_kind[x].offsets) - kept, 0) for x in self.network.kinds}
+        return self._memories(data, by_kind, np.arange(len(data.users)), cuts)
+
+    def _memories(
+        self, data: EncodedData, by_kind: dict[str, Stream], users: np.ndarray, cuts: memories.Cuts
+    ) -> dict[str, States]:
+        """What the entries before each cut have written."""
+        if self.network.memory is None or not any(cut.any() for cut in cuts.values()):
+            return {}
+        vectors = self.item_tables()["vector"]
+
+        def write(events: np.ndarray, marks: np.ndarray) -> np.ndarray:
+            return self._write(vectors[data.events.item[events]], marks).numpy()
+
+        return {"stored_memory": memories.written(by_kind, users, cuts, write)}
 
     def part_names(self) -> list[str]:
         return ["baseline", *self.network.kinds]
@@ -211,6 +247,6 @@ class DUMN(Recommender):
         Args:
             users: Whose reads to count, each for a random item; by default, up to 1,000 users'.
         """
-        require(False, "memory", bool(self.network.memories), "True for memory_use")
+        require(False, "memory", bool(self.network.settings.memory), "True for memory_use")
         users = self.data.users.vocabulary.ids[:1_000] if users is None else users
         return explanations.memory_use(self.network, self.pipeline(), users)

@@ -3,7 +3,10 @@
 O_s = self-attention over history s                  in the user tower
 f_s = attention of [t, g] over O_s                   in the head's summary
 h_s = f_s less its part along the opposite f         in the head's classifier, as are
-z_s = fusion(h_s, memory_s([h_s, g]))        y = sigmoid(FFN([g, t, z_s ..., counts]))
+z_s = fusion(h_s, r_s)        y = sigmoid(FFN([g, t, z_s ..., counts]))
+
+r_s is what t reads from the user's own memory, which the user tower writes. A memory that all users
+share adds what [h_s, g] reads from it.
 """
 
 from collections.abc import Iterator
@@ -12,6 +15,7 @@ from itertools import count
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import ops
 
 from tfrec.data.schema import Schema
@@ -20,11 +24,13 @@ from tfrec.layers import (
     Lookup,
     OrthogonalMapping,
     PreferenceGate,
+    UserMemory,
     UserMemoryNetwork,
     VariationalEmbedding,
 )
 from tfrec.models.dumn.feedback_layers import Feedback, LatestEntries, TripletExamples
 from tfrec.models.dumn.grid_layers import ContextEmbedding, GridToRows, OnGrid, RowsToGrid
+from tfrec.models.dumn.memory_layers import MemoryEntries
 from tfrec.models.dumn.records import N_RECORD
 from tfrec.models.towers import Inputs, Spec, Tensors, Tower, Towers
 from tfrec.ranking.interface import head_inputs
@@ -36,6 +42,7 @@ ID_LOG_PRIOR, FEATURE_LOG_PRIOR = -2.5, -2.0
 MAPPING_EPSILON = 1e-2
 COUNT_SCALE = 0.5  # brings log counts to the size of the embeddings beside them
 RECORD_SHARE = 0.5  # of an item's log odds of a click, which the logit starts from
+MEMORY_SHARE = 0.5  # and of the user's own log odds, in the slots that the target reads
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ class Settings:
     history: int
     kinds: list[str]
     orthogonal: bool
-    memory: bool
+    memory: bool | str
     slots: int
     triplet: float
     fusion: keras.layers.Layer | None
@@ -95,12 +102,16 @@ class Network:
             kind: Feedback(*attention, next(seeds), name=f"{kind}s") for kind in self.kinds
         }
         self.mapping = OrthogonalMapping(MAPPING_EPSILON, name="orthogonal_mapping")
-        remembered = self.kinds if settings.memory else []
-        self.memories = {kind: self._memory(kind, seeds) for kind in remembered}
+        shares = settings.memory == "shared" or (settings.memory and settings.triplet)
+        self.shared = {kind: self._shared(kind, seeds) for kind in self.kinds if shares}
+        self.memory = None
+        if settings.memory and settings.memory != "shared":
+            self.memory = UserMemory(settings.slots, next(seeds), name="memory")
         fusion = settings.fusion or PreferenceGate()
         self.fusions = {
             kind: type(fusion).from_config(fusion.get_config() | {"name": f"{kind}_fusion"})
-            for kind in remembered
+            for kind in self.kinds
+            if settings.memory
         }
         self.hidden = [
             keras.layers.Dense(
@@ -113,7 +124,7 @@ class Network:
             for depth, units in enumerate(settings.units)
         ]
 
-    def _memory(self, kind: str, seeds: Iterator[int]) -> UserMemoryNetwork:
+    def _shared(self, kind: str, seeds: Iterator[int]) -> UserMemoryNetwork:
         sizes = (self.settings.slots, self.settings.dim, WRITE_RATE)
         options: dict[str, Any] = {"triplet_weight": self.settings.triplet, "seed": next(seeds)}
         return UserMemoryNetwork(*sizes, **options, name=f"{kind}_memory")
@@ -155,6 +166,10 @@ class Network:
             latest = LatestEntries(kind, self.settings.kept, name=f"latest_{kind}s")
             vectors, facts, users[f"{kind}_view"] = latest(history, newer)
             users[kind], users[f"{kind}_facts"] = self.feedback[kind](vectors, facts)
+        if self.memory is not None:
+            users |= MemoryEntries(self.kinds, name="memory_entries")(history, newer)
+            stored = x.add("stored_memory", self._memory_spec())
+            users["memory"] = self.memory(x["history_vector"], users.pop("marks"), stored)
         if "context" in self.features:
             fields = x.add("context_fields", Spec((None, None), "int32", optional=True))
             kl = x.add("context_kl", Spec((None, None), optional=True))
@@ -162,6 +177,15 @@ class Network:
                 x["context_values"], x["context_weights"], fields, kl
             )
         return users
+
+    def write(self, vectors: Any, marks: Any) -> Any:
+        """The memory that these entries leave, from an empty one."""
+        assert self.memory is not None
+        widths = ((vectors, self.settings.dim), (marks, len(self.kinds)))
+        return self.memory(*(tf.ensure_shape(x, (None, None, width)) for x, width in widths))
+
+    def _memory_spec(self) -> Spec:
+        return Spec((self.settings.slots, len(self.kinds) * (self.settings.dim + 1)), optional=True)
 
     def head(self, x: Inputs) -> Tensors:
         self.summary = Tower.of("summary", self.summarise, x.specs)
@@ -193,10 +217,17 @@ class Network:
         for kind in self.kinds:
             vectors, facts, view = (x[f"user_{kind}{part}"] for part in ("", "_facts", "_view"))
             grid[kind], grid[f"{kind}_counts"] = self.feedback[kind](vectors, facts, view, targets)
-            if self.memories:
+            if self.shared:
                 latest = TripletExamples(self.settings.dim, name=f"{kind}_examples")
                 examples[latest.name] = latest(facts, view, cells)
-        return GridToRows(name="rows")(grid, cells) | examples
+        if self.memory is not None:
+            newer = (x["user_newer_vectors"], x["user_newer_marks"])
+            grid["reads"] = self.memory(*newer, x["user_memory"], grid["target"], x["user_newer"])
+        rows = dict(GridToRows(name="rows")(grid, cells))
+        if self.memory is not None:
+            reads = ops.split(rows.pop("reads"), len(self.kinds), 1)
+            rows |= {f"{kind}_read": read for kind, read in zip(self.kinds, reads, strict=True)}
+        return rows | examples
 
     def interests(self, rows: Tensors) -> Tensors:
         """h: implicit feedback without what lies along the opposite explicit feedback."""
@@ -212,27 +243,37 @@ class Network:
     def counts(self, rows: Tensors) -> list[Any]:
         return [rows[f"{kind}_counts"] for kind in self.kinds]
 
+    def reads(self, rows: Tensors) -> tuple[Tensors, Tensors]:
+        """r of each kind, and the log of how much the user has written where the target reads."""
+        means, amounts = {}, {}
+        for kind in self.kinds:
+            means[kind], amounts[kind] = ops.split(rows[f"{kind}_read"], [self.settings.dim], 1)
+        return means, amounts
+
     def classify(self, rows: Inputs) -> Tensors:
-        numbers = ops.concatenate([*self.counts(rows), rows["record"]], 1)
+        reads, written = self.reads(rows) if self.memory is not None else ({}, {})
+        numbers = ops.concatenate([*self.counts(rows), *written.values(), rows["record"]], 1)
         features = [numbers * COUNT_SCALE, rows["profile"], rows["target"]]
         features += [rows["context"]] if "context" in self.features else []
         for kind, interest in self.interests(rows).items():
             features.append(interest * rows["target"])
-            if kind in self.memories:
+            if kind in reads:
+                features.append(reads[kind] * rows["target"])
+            if kind in self.shared:
                 examples = (
                     rows[f"{x}_examples"] for x in (kind, OPPOSITE[kind]) if x in self.kinds
                 )
-                read = self.memories[kind](self.controller(interest, rows), *examples)
-                interest = self.fusions[kind](interest, read)
-            features.append(interest)
+                read = self.shared[kind](self.controller(interest, rows), *examples)
+                reads[kind] = read + reads[kind] if kind in reads else read
+            features.append(self.fusions[kind](interest, reads[kind]) if reads else interest)
         hidden = ops.concatenate(features, 1)
         for layer in self.hidden:
             hidden = layer(hidden)
         logit = keras.layers.Dense(1, kernel_initializer="zeros", name="logit")
-        return {
-            "logit": logit(ops.concatenate([hidden, numbers], 1))
-            + RECORD_SHARE * rows["record"][:, :1]
-        }
+        start = RECORD_SHARE * rows["record"][:, :1]
+        if {"click", "unclick"} <= written.keys():
+            start += MEMORY_SHARE * (written["click"] - written["unclick"])
+        return {"logit": logit(ops.concatenate([hidden, numbers], 1)) + start}
 
     def score_runs(self, x: Inputs) -> Tensors:
         """The training graph: runs of one user's impressions. Items are places in "item"."""
@@ -246,5 +287,11 @@ class Network:
         targets = {name: ops.take(tables[name], places["target"], 0) for name in read}
         # A row may know only what was known of its item at the time.
         targets["record"] = x.add("record", Spec((None, N_RECORD)))
+        if self.memory is not None:
+            old = ops.take(others["vector"], x.add("old", Spec((None,), "int32")), 0)
+            marks = x.add("old_marks", Spec((None, len(self.kinds))))
+            history["stored_memory"] = self.memory(
+                old, marks, x.add("stored_memory", self._memory_spec())
+            )
         users = user.joined_to(x, profile.joined_to(x) | history)
         return head.joined_to(x, head_inputs(users, targets))
