@@ -26,8 +26,10 @@ def missing_ids(column: pd.Series) -> np.ndarray:
 
 def clean_ids(column: pd.Series) -> pd.Index:
     """The column's ids as integers or as strings, with the values that they were given."""
-    if column.dtype == np.int64:  # none can be missing, and a small request is spared the checks
-        return pd.Index(column.to_numpy())
+    boxed = column.dtype == object and pd.api.types.infer_dtype(column, skipna=False) == "integer"
+    plain = column.infer_objects() if boxed else column
+    if plain.dtype == np.int64:  # none can be missing, and a small request is spared the checks
+        return pd.Index(plain.to_numpy())
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     refuse_cells(column, missing_ids(column), "has a missing id")

@@ -185,6 +185,10 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
     def part_names(self) -> list[str]:
         return [explanations.BASELINE]
 
+    def prepare_split(self, encoded: Encoded) -> Encoded:
+        """Adds what `split_score` needs for any item, so that a list's reasons compute it once."""
+        return encoded
+
     def split_score(self, encoded: Encoded, item: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         """Gives "parts", [users, part names], and maybe "history_items" with "history_parts".
 

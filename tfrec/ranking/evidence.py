@@ -18,6 +18,7 @@ def evidence_for(
         "history_total" of those that add anything, the "repeat_interval", "has_history", and the
         "slopes" of the largest part that has any.
     """
+    encoded = stage.scorer.model.prepare_split(encoded)
 
     def of_place(item: tf.Tensor) -> tuple[tf.Tensor, ...]:
         split, none = stage.split(encoded, item), tf.zeros_like(item, tf.float32)

@@ -207,7 +207,8 @@ class Pipeline:
         return self.ranker.predict(self.ranker.encode(request), candidates)
 
     def explain(self, request: Request, item: tf.Tensor) -> dict[str, tf.Tensor]:
-        return self.ranker.split(self.ranker.encode(request), item)
+        encoded = self.scorer.model.prepare_split(self.ranker.encode(request))
+        return self.ranker.split(encoded, item)
 
     def catalogue(self, request: Request) -> tuple[tf.Tensor, tf.Tensor]:
         """The ranker's scores of all items, and the items that each user has seen."""

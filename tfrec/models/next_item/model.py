@@ -159,5 +159,8 @@ class NextItem(Recommender):
         events = self.data.events.take(rows[places(counts) >= counts[users] - self.window])
         return events, {role: x for role, x in events.signals().items() if role in events.columns}
 
+    def prepare_split(self, encoded: Encoded) -> Encoded:
+        return self.network.prepare_split(encoded)
+
     def split_score(self, encoded: Encoded, item: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         return self.network.split_score(encoded, item)

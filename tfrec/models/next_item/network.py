@@ -160,10 +160,14 @@ class Network:
         )
         return prefixed("user", queries) | {"item_vector": tables["vector"]}
 
+    def prepare_split(self, encoded: Encoded) -> Encoded:
+        items, history = encoded["inputs"]["history"], self._history(encoded["inputs"])
+        repeats = same_pairs(items), self.firsts.call(items)
+        return encoded | {"prepared": (history[0], self.fading.call(*history), *repeats)}
+
     def split_score(self, encoded: Encoded, item: Tensors) -> Tensors:
-        inputs, target = encoded["inputs"], item["vector"][:, 0, : self.dim]
-        history, positions, weights = self._history(inputs)
-        faded = self.fading.call(history, positions, weights)
+        history, faded, same, is_newest = encoded["prepared"]
+        target = item["vector"][:, 0, : self.dim]
         sums, coefficients = [x[:, 0] for x in faded["sums"]], faded["coefficients"]
         relevance = self.gate.relevance(sums, self.vector.sharpness * target)
         shares = tf.add_n(
@@ -171,7 +175,6 @@ class Network:
         )
         baseline = dots(encoded["vector"], item["vector"]) - tf.reduce_sum(shares, 1, keepdims=True)
         # An item that came up several times gets one share, at its newest event.
-        same, is_newest = same_pairs(inputs["history"]), self.firsts.call(inputs["history"])
         split = history_split(encoded, baseline, dots(shares, same) * is_newest)
         return split | {"history_items": split["history_items"] * tf.cast(is_newest, tf.int32)}
 
