@@ -1,1 +1,1 @@
-"""Measurements behind docs/benchmarks.md. Run each module with `python -m benchmarks.<name>`."""
+"""Measurements behind docs/benchmarks.md and docs/speed.md. Run `python -m benchmarks.<name>`."""

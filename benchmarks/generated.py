@@ -32,7 +32,15 @@ COLUMNS = {
     "CDL": {},
     "DUMN": {"click": "click", "like": "like", "dislike": "dislike"},
     "KTGAN": {},
+    "NextItem": {},
+    "ALS": {},
+    "Popularity": {},
+    "Trending": {},
+    "BuyAgain": {},
 }
+ATTRIBUTES = ["genre", "maker"]
+RULES = {"where": {"genre": [0, 1, 2, 3, 4]}, "at_most": {"maker": 2}, "boost": {"genre": {1: 2.0}}}
+RULE_OPTIONS = ["--where=genre=0,1,2,3,4", "--at-most=maker=2", "--boost=genre=1:2"]
 
 
 def choices(shape: Shape, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -90,12 +98,13 @@ def write(shape: Shape, folder: Path) -> None:
 
 
 def features(name: str, items: pd.DataFrame) -> dict:
+    if tfrec.models.MODELS[name].is_baseline:
+        return {}
     if name == "CDL":
         return {"text": tfrec.Text()}
     return dict.fromkeys(items.columns.drop(["item", "text"]), tfrec.Category())
 
 
 def dataset(name: str, events: pd.DataFrame, items: pd.DataFrame) -> tfrec.Dataset:
-    return tfrec.Dataset(
-        events, time="time", items=items, item_features=features(name, items), **COLUMNS[name]
-    )
+    described = {"item_features": features(name, items), "item_attributes": ATTRIBUTES}
+    return tfrec.Dataset(events, time="time", items=items, **described, **COLUMNS[name])

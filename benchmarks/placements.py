@@ -10,7 +10,7 @@ from scipy import sparse
 import tfrec
 from benchmarks import tasks
 from benchmarks.harness import main, report
-from benchmarks.timing import latencies
+from benchmarks.timing import timed
 from tfrec.models import AFM, CDL
 
 N_USERS, N_ITEMS, DIM, PER_USER = 1_024, 100_000, 64, 50
@@ -43,13 +43,12 @@ def large_shop():
 
 
 def compare_times(label: str, call, cases: dict, repeats: int) -> None:
-    """Reports each case's time as a multiple of the plain call's."""
-    plain = latencies(lambda _: call(), repeats)["p50 ms"]
-    ratios = {
-        name: latencies(lambda _, x=options: call(**x), repeats)["p50 ms"] / plain
-        for name, options in cases.items()
-    }
-    report(label, {"plain ms": plain} | {name: f"{x:.2f}x" for name, x in ratios.items()})
+    """Reports each case's time as a multiple of the plain call's, with which it takes turns."""
+    cases = {"plain": {}} | cases
+    rounds = [{name: timed(call, **x) for name, x in cases.items()} for _ in range(repeats + 1)]
+    medians = pd.DataFrame(rounds[1:]).median()
+    ratios = (medians.drop("plain") / medians["plain"]).map("{:.2f}x".format)
+    report(label, {"plain ms": 1000 * medians["plain"]} | ratios.to_dict())
 
 
 def one_request():

@@ -17,7 +17,9 @@ from benchmarks.harness import main, report, run_peer
 from benchmarks.steps import tflite_call
 from benchmarks.timing import latencies, median_ms
 from tfrec.export.archive import session
-from tfrec.models import AFM, CDL, DUMN, KTGAN, TwoStage
+from tfrec.models import AFM, CDL, DUMN, KTGAN, NextItem, TwoStage
+
+EPOCHS = 2  # a model's speed and size don't depend on how long it has trained
 
 
 def rate(call, n_users: int) -> float:
@@ -143,9 +145,10 @@ def each_model():
         "CDL": CDL(tasks.film_text("title", "genres", "tags").train),
         "DUMN": DUMN(log),
         "KTGAN": KTGAN(tasks.likes("Last.fm").train, tags="tags"),
+        "NextItem": NextItem(log),
     }
     for model in models.values():
-        model.fit(verbose=0)
+        model.fit(epochs=EPOCHS, verbose=0)
     for name, model in (
         models | {"CDL then DUMN": TwoStage(models["CDL"], models["DUMN"])}
     ).items():

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 TEST_SHARE = 0.02  # the latest of the generated events
-MOST_USERS = 50_000  # who get lists in the step "Many users"
+MOST_USERS = 50_000  # who get lists in the row "Users/s"
 
 
 def latencies(call: Callable[[int], object], repeats: int = 200) -> dict:
@@ -23,6 +23,13 @@ def latencies(call: Callable[[int], object], repeats: int = 200) -> dict:
 
 def median_ms(call: Callable[[int], object]) -> float:
     return latencies(call, 25)["p50 ms"]
+
+
+def timed(call: Callable, *arguments, **options) -> float:
+    """The seconds that one call takes."""
+    started = time.perf_counter()
+    call(*arguments, **options)
+    return time.perf_counter() - started
 
 
 def peak_memory() -> float:

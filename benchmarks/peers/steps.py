@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.peers.clicks import boosted, running_counts
-from benchmarks.timing import MOST_USERS, TEST_SHARE, median_ms, step
+from benchmarks.timing import MOST_USERS, TEST_SHARE, median_ms, step, timed
 
 
 def read(folder, results):
@@ -41,9 +41,7 @@ def implicit(folder):
     results["An epoch"] = results["Build and `fit`"][0] / model.iterations
     results["One user, ms"] = median_ms(lambda n: model.recommend(n, seen[n]))
     many = np.arange(seen.shape[0])[:MOST_USERS]
-    with step(results, "Many users"):
-        model.recommend(many, seen[many])
-    results["Users/s"] = len(many) / results["Many users"][0]
+    results["Users/s"] = len(many) / timed(model.recommend, many, seen[many])
     with step(results, "`evaluate`"):
         relevant = matrix(events[test]) > 0
         users = np.flatnonzero(relevant.getnnz(1))
