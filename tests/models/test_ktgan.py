@@ -8,6 +8,8 @@ from scipy.special import expit, softmax
 import tfrec
 from tests.support import SHOP, all_scores, build, fit, fitted, like, splits
 from tests.timed_logs import groceries
+from tfrec.models.ktgan.batches import luck_of_rare_items
+from tfrec.models.ktgan.knowledge import richness
 from tfrec.models.ktgan.network import game_losses
 from tfrec.models.ktgan.selection import KeepBestGenerator
 
@@ -49,16 +51,18 @@ def test_the_generators_gradient_is_the_policy_gradient():
     )
 
 
-def test_the_best_generator_of_the_early_epochs_is_kept():
+@pytest.mark.parametrize(("noise", "kept"), [(1, 1), (30, 3)])
+def test_an_earlier_generator_is_kept_if_it_is_clearly_better(noise, kept):
     generator = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False)])
-    qualities = iter([1, 5, 2, 3])
+    errors = np.random.default_rng(0).normal(0, noise, (4, 50))
+    qualities = iter(errors - errors.mean(1, keepdims=True) + [[1], [5], [2], [3]])
     callback = KeepBestGenerator(generator, lambda: next(qualities))
     callback.set_params({"epochs": 5})
     for epoch in range(5):
         if epoch < 4:
             generator.set_weights([np.full((1, 1), epoch)])
         callback.on_epoch_end(epoch, {})
-    assert generator.get_weights()[0] == 1
+    assert generator.get_weights()[0] == kept
 
 
 def test_vectors_come_as_frames_and_know_their_attributes():
@@ -148,3 +152,25 @@ def test_only_the_early_epochs_of_a_first_training_hold_pairs_out():
     assert pairs(first) == len(new.data.pairs)
     assert pairs(first.early) == pytest.approx(0.95 * pairs(first), rel=0.02)
     assert trained.batches(trained.data, everything, None).early is None
+
+
+def test_a_single_event_is_discounted_only_where_many_items_have_none():
+    rates = np.random.default_rng(0).exponential(0.3, 20_000)
+    counts = np.random.default_rng(1).poisson(rates)
+    deserved = counts / np.exp(luck_of_rare_items(counts))
+    seen = counts > 0
+    assert np.mean((deserved - rates)[seen] ** 2) < 0.5 * np.mean((counts - rates)[seen] ** 2)
+    assert not luck_of_rare_items(counts + 1).any()
+
+
+def test_a_tag_that_was_given_often_makes_an_item_richer():
+    items = pd.DataFrame({"item": [1, 2, 3], "tags": [["a", "b"], ["a"] * 9 + ["b"], []]})
+    data = tfrec.Dataset(
+        pd.DataFrame({"user": 1, "item": [1, 2, 3]}),
+        items=items,
+        item_features={"tags": tfrec.Category()},
+    )
+    model = tfrec.models.KTGAN(data, tags="tags", dim=2, training="cosine")
+    rows = model.data.items.vocabulary.encode([1, 2, 3])
+    found = np.expm1(richness(model.data, model._graph(), "tags")[rows, 1])
+    np.testing.assert_allclose(found, [2, 2 + np.log(9), 0], atol=1e-5)

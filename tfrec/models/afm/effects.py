@@ -75,11 +75,11 @@ class Effect:
         own.mean = own.variance * (slope - curvature * expected)
         own.learn_prior()
         values.learn_prior()
-        return (expected + own.mean)[self.rows]
+        return (expected + own.mean).astype(np.float32)[self.rows]
 
     def uncertainty(self) -> np.ndarray:
         """The variance of each rating's own part."""
-        return self.own.variance[self.rows]
+        return self.own.variance.astype(np.float32)[self.rows]
 
 
 def solve(
@@ -92,7 +92,7 @@ def solve(
     """
     n_users = len(users.own.mean)
     extra_gain = Effect(users.rows, sparse.csr_array((n_users, 0)), np.zeros(0, int), 0)
-    gain, user = np.ones(len(targets)), np.zeros(len(targets))
+    gain, user = np.ones_like(targets), np.zeros_like(targets)
     intercept, precision = np.average(targets - matches, weights=weights), weights / weights.mean()
     for _ in range(SWEEPS):
         rest = targets - intercept - user - gain * matches
@@ -106,7 +106,7 @@ def solve(
         extra = extra_gain.update(precision * (item * rest - square), precision * square)
         # The matches were fitted to these very ratings, so they would raise everyone's gain.
         gains = np.clip(1 + extra_gain.own.mean - extra.mean(), *GAIN_RANGE)
-        gain = gains[users.rows]
+        gain = gains.astype(np.float32)[users.rows]
 
         squares = (rest - gain * item) ** 2 + users.uncertainty() + gain**2 * items.uncertainty()
         precision = weights / np.mean(weights * squares)

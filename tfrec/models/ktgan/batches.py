@@ -12,10 +12,22 @@ from tfrec.data.walks import TypedGraph
 from tfrec.models.choices import ChoiceBatches
 from tfrec.models.companions import Companions
 from tfrec.training.batches import Batch, Batches
+from tfrec.training.blocks import Block
 
 KL_WEIGHT = 0.85
 HELD_OUT = 20  # one pair in this many
 JUDGED_USERS = 512
+LARGEST_DISCOUNT = 0.75  # of an event; the usual value in absolute discounting
+
+
+def luck_of_rare_items(counts: np.ndarray) -> np.ndarray:
+    """For each item, the logarithm of its count over the count that it deserves.
+
+    Training sees only the items with an event. Where many have none, one with a single event was
+    mostly lucky, and a model that believed the count would not learn what makes an item popular.
+    """
+    discount = min(np.mean(counts[1:] == 0), LARGEST_DISCOUNT)
+    return -np.log1p(-discount / counts.clip(1))
 
 
 class KTGANBatches(ChoiceBatches):
@@ -27,6 +39,14 @@ class KTGANBatches(ChoiceBatches):
             edges = sum(graph.item_edges(name) for name in graph.distinct_relations())
             self.companions = Companions(edges, pairs.user)
         self.held = pd.util.hash_array(pair_keys(pairs.user, pairs.item)) % HELD_OUT == 0
+        self.lifts = luck_of_rare_items(np.bincount(pairs.item, minlength=len(data.items)))
+
+    def add_examples(
+        self, block: Block, inputs: dict, targets: dict, rng: np.random.Generator
+    ) -> None:
+        super().add_examples(block, inputs, targets, rng)
+        targets["log_inclusion_probability"] -= self.lifts[block.items]
+        targets["prior_weight"] = np.float32(self.kl_weight)
 
     def holding_out(self, batch_size: int | None) -> Batches:
         """The batches, of which the early ones lack the held-out pairs."""

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
 
 from tfrec.data.encoded import EncodedData
 from tfrec.data.entities import Entities
@@ -31,6 +32,24 @@ def _centred(vectors: np.ndarray) -> np.ndarray:
     """Unit vectors without their common part. Zeros stay zeros."""
     known = vectors.any(1, keepdims=True)
     return normalize((vectors - vectors.sum(0) / max(1, known.sum())) * known)
+
+
+def _with_topics(vectors: np.ndarray, bags: sparse.csr_array, seed: int) -> np.ndarray:
+    """Blends the tags' skip-gram vectors with their loadings in an SVD of the TF-IDF of the bags.
+
+    Skip-gram places rare tags well, and the SVD tells common ones apart.
+    """
+    bags = bags[np.flatnonzero(np.diff(bags.indptr))]
+    holders, dim = np.bincount(bags.indices, minlength=bags.shape[1]), vectors.shape[1]
+    if min(bags.shape[0], np.count_nonzero(holders)) <= dim:  # the vectors have room for them all
+        return vectors
+    idf = np.log(bags.shape[0] / holders.clip(1)) * (holders > 1)
+    topics = randomized_svd(normalize(scale_columns(bags, idf)), dim, random_state=seed)[2]
+    uses = normalize(bags, "l1").sum(0)
+    views = [x - np.average(x, 0, uses) for x in (vectors, idf[:, None] * topics.T)]
+    both = np.hstack([x / max(np.linalg.norm(bags @ x), 1e-9) for x in views])
+    blend = both @ randomized_svd(normalize(bags @ both), dim, random_state=seed)[2].T
+    return blend / np.average(np.linalg.norm(blend, axis=1), weights=uses)
 
 
 def tag_bags(entities: Entities, column: str | None) -> tuple[sparse.csr_array, np.ndarray]:
@@ -102,6 +121,12 @@ class Knowledge(keras.layers.Layer):
             _centred(vectors),
             rng.normal(0, self.dim**-0.5, vectors.shape),
         )
+        columns = [
+            sparse.csr_array((bags.data, token[bags.indices], bags.indptr), (n, len(names)))
+            for (bags, _), token in zip(sides, token_of, strict=True)
+            for n in bags.shape[:1]
+        ]
+        vectors = _with_topics(vectors, sparse.vstack(columns, "csr"), seed)
         return [vectors[token].astype(np.float32) for token in token_of]
 
     def context(self, graph: TypedGraph) -> np.ndarray:
@@ -135,4 +160,9 @@ def richness(data: EncodedData, graph: TypedGraph, tags: str | None) -> np.ndarr
         (np.diff(graph.item_edges(name).indptr) for name in graph.distinct_relations()),
         np.zeros(graph.n_items),
     )
-    return np.log1p(np.column_stack([edges, np.diff(tag_bags(data.items, tags)[0].indptr)]))
+    bags = tag_bags(data.items, tags)[0]
+    # A bag holds damped counts at unit length. Its rarest tag is taken to have been given once.
+    rarest = (
+        sparse.csr_array((1 / bags.data, bags.indices, bags.indptr), bags.shape).max(1).toarray()
+    )
+    return np.log1p(np.column_stack([edges, bags.sum(1) * rarest]))

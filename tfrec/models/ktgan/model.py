@@ -22,7 +22,7 @@ from tfrec.models.ktgan import explanations
 from tfrec.models.ktgan.batches import KTGANBatches
 from tfrec.models.ktgan.knowledge import STARTS, Knowledge, tag_vectors
 from tfrec.models.ktgan.network import Cosine, Player, Starts, block_scorer, game_losses
-from tfrec.models.ktgan.selection import KeepBestGenerator, held_out_gain
+from tfrec.models.ktgan.selection import KeepBestGenerator, held_out_gains
 from tfrec.models.towers import Inputs, Tensors
 from tfrec.ranking.interface import Encoded
 from tfrec.runtime import refuse_replicas
@@ -151,7 +151,10 @@ class KTGAN(Recommender):
 
     def after_extend(self, old: "KTGAN") -> None:
         if self.fitted:
-            self.starts.items.table.assign(self.knowledge.item_starts(self.data, self._graph()))
+            # Only the change is applied, since a file of format 1 counted tags in another way.
+            starts, before = (x.knowledge.item_starts(x.data, x._graph()) for x in (self, old))
+            starts[: len(before)] += old.starts.items.table.numpy() - before
+            self.starts.items.table.assign(starts)
 
     def knowledge_vectors(self) -> dict[str, pd.DataFrame]:
         """Phase 1's vectors by id: items' "entity", "context" and "tag", and "user_tag"."""
@@ -177,16 +180,16 @@ class KTGAN(Recommender):
     def _updating(self) -> bool:
         return bool(self.data.events.trained.any())
 
-    def _judge(self) -> Callable[[], float]:
+    def _judge(self) -> Callable[[], np.ndarray]:
         @cache
         def judgement() -> Batch:
             everything = np.ones(len(self.data.events), bool)
             return KTGANBatches(self.data, everything, self.input).judgement()
 
-        def judge() -> float:
+        def judge() -> np.ndarray:
             inputs, held = judgement()
             scores = self.generator.traced(as_inputs(inputs))["score"].numpy()
-            return held_out_gain(scores, inputs["liked"], **held)
+            return held_out_gains(scores, inputs["liked"], **held)
 
         return judge
 
@@ -202,7 +205,9 @@ class KTGAN(Recommender):
             sums |= game_losses(log_policy, outputs["discriminator"], targets["chosen"])
             sums["likelihood"] *= self.likelihood
             sums["generator"] *= self.adversary
-        return {name: total / targets["count"] for name, total in sums.items()}
+        terms = {name: total / targets["count"] for name, total in sums.items()}
+        assert isinstance(self.player, Player)
+        return terms | {"prior": targets["prior_weight"] * self.player.penalty()}
 
     # Explanations
 

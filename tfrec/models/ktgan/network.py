@@ -19,6 +19,7 @@ from tfrec.ranking.interface import Encoded
 BIAS_PACE = 3.0  # a bias is stored divided by this, so that it moves faster than a vector
 DETAIL_SHARE = 0.25  # how much of a half's scale each dimension sets for itself
 N_RICHNESS = 2
+SHARED_PRECISION = 15.0  # of the prior on the shared weights, which few events would overfit
 
 
 @keras.saving.register_keras_serializable(package="tfrec")
@@ -129,6 +130,7 @@ class Player(Cosine):
         self.offsets = VariationalEmbedding(
             starts.schema.items.rows, self.width + 1, seed=seed, name=f"{name}_offsets"
         )
+        self.item_scale = PretrainedScale(name=f"{name}_item_scale")
         self.pooling = HistoryPooling(name=f"{name}_pooling")
 
     def item(self, x: Inputs) -> Tensors:
@@ -137,7 +139,7 @@ class Player(Cosine):
         bias += keras.layers.Dense(
             1, use_bias=False, kernel_initializer="zeros", name=f"{self.name}_richness"
         )(richness)
-        vectors = PretrainedScale(name=f"{self.name}_item_scale")(start) + offset
+        vectors = self.item_scale(start) + offset
         return {"vector": ops.concatenate([vectors, BIAS_PACE * bias], 1), "similar": vectors}
 
     def user(self, x: Inputs) -> Tensors:
@@ -149,6 +151,11 @@ class Player(Cosine):
         inputs = encoded["inputs"]
         shares = self.pooling.shares(inputs["liked"], _vectors(inputs["history_vector"]), vector)
         return shares, tf.reduce_sum(vector * self.pooling.bias, 1, keepdims=True)
+
+    def penalty(self) -> Any:
+        """Minus the log prior of the weights that all items share."""
+        shared = (self.pooling.kernel, self.pooling.bias, self.item_scale.details - 1)
+        return SHARED_PRECISION / 2 * sum(ops.sum(ops.square(x)) for x in shared)
 
     def set_biases(self, biases: np.ndarray) -> None:
         table = self.offsets.embeddings.numpy()
