@@ -6,7 +6,6 @@ import os
 _backend = os.environ.get("KERAS_BACKEND") or "tensorflow"
 if _backend == "tensorflow":
     import keras
-    import tensorflow as tf
 
     _backend = keras.backend.backend()  # which a keras.json may have set
 if _backend != "tensorflow":
@@ -36,11 +35,4 @@ def refuse_other_precision() -> None:
         raise ValueError(
             "tfrec's models compute in float32, and have no mixed precision. Keras has the dtype "
             f'policy {policy!r} and floatx {floats!r}: set both to "float32".'
-        )
-
-
-def refuse_replicas(model: keras.Model) -> None:
-    if tf.distribute.get_strategy().num_replicas_in_sync > 1:
-        raise NotImplementedError(
-            f"{type(model).__name__} trains on one device. Build it outside the strategy."
         )

@@ -8,36 +8,60 @@ import socket
 import struct
 import subprocess
 import sys
+import threading
+
+METRICS = {"AFM": "rmse", "DUMN": "auc"}
+
+EPOCHS = {"AFM": 50, "DUMN": 4, "CDL": 2, "KTGAN": 10, "NextItem": 3}
+
+
+def measure(name, model, test):
+    import tfrec
+
+    return tfrec.evaluate(model, test, METRICS.get(name, "ndcg@10")).popitem()[1]
+
+
+def note_users(read):
+    """Adds the users whom this process builds a batch for to a set."""
+    from tfrec.models.dumn.batches import Impressions
+    from tfrec.models.next_item.batches import Sequences
+    from tfrec.training.blocks import Blocks
+
+    def noting(owner, name, users_of):
+        def noted(*arguments):
+            if threading.current_thread() is not threading.main_thread():  # as the feed's is
+                read.update(users_of(*arguments).tolist())
+            return plain(*arguments)
+
+        plain = getattr(owner, name)
+        setattr(owner, name, noted)
+
+    noting(Blocks, "block", lambda self, runs, _: self._users[runs])
+    noting(Sequences, "__call__", lambda self, rows, _: self.user[rows[rows >= 0]])
+    noting(Impressions, "__call__", lambda self, runs, _: self.rows.user[self.starts[runs]])
 
 
 def train(strategy, names, checkpoint=None, die_in=None):
     import keras
 
-    import tfrec
-    from tests.support import CASES, build, splits
-    from tfrec.training.feed import Feed
+    from tests.support import build, splits
 
-    results, batch, built = {}, Feed.batch, set()
-
-    def noting(self, number, shard=0, n_shards=1):
-        if n_shards > 1:
-            built.add((shard, n_shards))
-        return batch(self, number, shard, n_shards)
-
-    Feed.batch = noting
+    results, read = {}, set()
+    note_users(read)
     for name in names:
         training, test = splits(name)
         with strategy.scope():
             model = build(name, training)
+        read.clear()
         die = keras.callbacks.LambdaCallback(
             on_epoch_begin=lambda n, _: n == die_in and os._exit(9)
         )
         folder = checkpoint and f"{checkpoint}/{name}"
         history = model.fit(
-            epochs=CASES[name].epochs,
+            epochs=EPOCHS[name],
             checkpoint=folder,
             validation_data=test,
-            validation_freq=CASES[name].epochs,
+            validation_freq=EPOCHS[name],
             callbacks=[die],
             verbose=0,
         )
@@ -50,16 +74,11 @@ def train(strategy, names, checkpoint=None, die_in=None):
                 hashlib.md5(b"".join(x.numpy().tobytes() for x in copy)).hexdigest()
                 for copy in copies
             ],
-            "metric": tfrec.evaluate(model, test, "auc" if name == "DUMN" else "rmse").popitem()[1],
+            "metric": measure(name, model, test),
             "first_epoch": history.epoch[0],
-            "shards": sorted(built),
+            "users": sorted(read),
+            "timed": bool(model.time_terms and model.time_terms.clock()),
         }
-    for name in ("CDL", "KTGAN"):
-        try:
-            with strategy.scope():
-                build(name, splits(name)[0])
-        except NotImplementedError as error:
-            results[name] = str(error)
     print(json.dumps(results))
 
 
@@ -72,13 +91,13 @@ def mirrored():
     train(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), ["AFM", "DUMN"])
 
 
-def worker(checkpoint, die_in):
+def worker(checkpoint, die_in, *names):
     import tensorflow as tf
 
-    train(tf.distribute.MultiWorkerMirroredStrategy(), ["DUMN", "AFM"], checkpoint, int(die_in))
+    train(tf.distribute.MultiWorkerMirroredStrategy(), names, checkpoint, int(die_in))
 
 
-def cluster(checkpoint):
+def cluster(checkpoint, *names):
     """Workers listen on every interface, so this runs in a namespace that has only loopback."""
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
     with socket.socket() as handle:
@@ -89,7 +108,7 @@ def cluster(checkpoint):
         addresses = [f"127.0.0.1:{port + n}" for n in range(2)]
         workers = [
             subprocess.Popen(
-                [sys.executable, __file__, "worker", checkpoint, str(die_in)],
+                [sys.executable, __file__, "worker", checkpoint, str(die_in), *names],
                 env=os.environ
                 | {
                     "TF_CONFIG": json.dumps(
@@ -102,7 +121,7 @@ def cluster(checkpoint):
             for n in range(2)
         ]
         try:
-            printed = [process.communicate(timeout=240)[0] for process in workers]
+            printed = [process.communicate(timeout=500)[0] for process in workers]
         finally:
             for process in workers:
                 process.kill()

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-import tfrec
 from tests.support import ROOT, fit, splits
+from tests.training.replicas import EPOCHS, METRICS, measure
 
 ISOLATED = ["unshare", "--map-root-user", "--net"]
+STEPPED = ["DUMN", "AFM", "CDL", "KTGAN", "NextItem"]
 
 
 def run(*arguments, prefix=()):
@@ -28,22 +29,19 @@ def run(*arguments, prefix=()):
 
 
 @cache
-def on_one_device(name):
+def on_one_device(name, seed):
     train, test = splits(name)
-    return [
-        tfrec.evaluate(
-            fit(name, train, seed=seed), test, "auc" if name == "DUMN" else "rmse"
-        ).popitem()[1]
-        for seed in range(3)
-    ]
+    return measure(name, fit(name, train, EPOCHS[name], seed=seed), test)
 
 
 def assert_like_one_device(results):
-    for name in ("AFM", "DUMN"):
-        lowest, highest = min(on_one_device(name)), max(on_one_device(name))
-        spread = max(highest - lowest, 0.005)
-        assert lowest - spread <= results[name]["metric"] <= highest + spread
-    assert "trains on one device" in results["CDL"] and "trains on one device" in results["KTGAN"]
+    for name, found in results.items():
+        if name in METRICS:
+            usual = [on_one_device(name, seed) for seed in range(3)]
+            spread = max(max(usual) - min(usual), 0.005)
+            assert min(usual) - spread <= found["metric"] <= max(usual) + spread, name
+        else:
+            assert found["metric"] == pytest.approx(on_one_device(name, 0), rel=0.1), name
 
 
 def test_mirrored_replicas_end_alike():
@@ -60,9 +58,13 @@ def test_two_workers_share_the_work_end_alike_and_resume_after_a_kill(tmp_path):
         or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode
     ):
         pytest.skip("needs a network namespace of its own")
-    first, second = run("cluster", str(tmp_path), prefix=ISOLATED)
-    for name in ("AFM", "DUMN"):
+    first, second = run("cluster", str(tmp_path), *STEPPED, prefix=ISOLATED)
+    for name in STEPPED:
         assert first[name]["weights"] == second[name]["weights"]
-        assert (first[name]["shards"], second[name]["shards"]) == ([[0, 2]], [[1, 2]])
+        assert first[name]["timed"] == (name != "DUMN")
+    for name in set(STEPPED) - {"CDL"}:  # whose batches are texts
+        own, others = set(first[name]["users"]), set(second[name]["users"])
+        # One user's events may straddle the cut.
+        assert len(own & others) <= 1 and min(len(own), len(others)) > 100, name
     assert first["DUMN"]["first_epoch"] == second["DUMN"]["first_epoch"] > 0
     assert_like_one_device(first)

@@ -24,12 +24,27 @@ class Batches:
         plan: Deals the examples (any indices that `build` understands) into that many parts.
         build: Makes (inputs, targets) from a part: dicts of arrays or SciPy sparse matrices.
         early: Batches for the first epochs, which hold some events out.
+        examples: The examples in the order of their users, if `plan` also takes `examples=`, a
+            stretch of them to deal in place of all.
     """
 
     size: int
-    plan: Callable[[np.random.Generator], list[np.ndarray]]
+    plan: Callable[..., list[np.ndarray]]
     build: Callable[[np.ndarray, np.random.Generator], Batch]
     early: "Batches | None" = None
+    examples: np.ndarray | None = None
+
+    def parts(self, rng: np.random.Generator, shard: int, n_shards: int) -> list[np.ndarray]:
+        """One replica's part of each batch. It has the same users in every epoch.
+
+        A replica with nothing to do would give NaN, so it repeats another's work.
+        """
+        if n_shards == 1:
+            return self.plan(rng)
+        if self.examples is None:
+            return [part[shard % len(part) :: n_shards] for part in self.plan(rng)]
+        own = np.array_split(self.examples, n_shards)[shard % len(self.examples)]
+        return [part for part in self.plan(rng, examples=own) if len(part)]
 
     @classmethod
     def shuffled(
@@ -42,6 +57,8 @@ class Batches:
         if not len(examples):
             raise ValueError("The data has no positive events with known items to learn from.")
         n_batches = int(np.clip(np.ceil(size), 1, len(examples)))
-        return cls(
-            n_batches, lambda rng: np.array_split(rng.permutation(examples), n_batches), build
-        )
+
+        def plan(rng: np.random.Generator, examples: np.ndarray = examples) -> list[np.ndarray]:
+            return np.array_split(rng.permutation(examples), n_batches)
+
+        return cls(n_batches, plan, build, examples=examples)

@@ -67,6 +67,8 @@ class Solve(keras.callbacks.Callback):
         self.model.state.fitted = self.model.state.stale = True
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        if terms := self.model.solve():
+        with self.model.distribute_strategy.scope():  # so that the replicas share the work
+            terms = self.model.solve()
+        if terms:
             logs.update(terms, loss=logs.get("loss", 0.0) + sum(terms.values()))
         self.model.state.fitted = self.model.state.stale = True

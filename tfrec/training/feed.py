@@ -26,30 +26,30 @@ class Feed:
     def __init__(self, source: Callable[[int], Batches], size: int, seed: list[int]) -> None:
         self.size, self.seed = size, seed
         self._source: Callable[[int], Batches] | None = source
-        self._epoch: Callable[[int], Any] = lru_cache(1)(self._deal)
+        self._epoch: Callable[..., Any] = lru_cache(1)(self._deal)
 
     def close(self) -> None:
         """Frees the data. TensorFlow never lets go of a Python function that a dataset calls."""
         self._source = None
         self._epoch = self._deal
 
-    def _deal(self, epoch: int) -> tuple[Batches, list[np.ndarray]]:
+    def _deal(self, epoch: int, shard: int, n_shards: int) -> tuple[Batches, list[np.ndarray]]:
         if self._source is None:
             raise StopIteration  # which quietly ends the prefetching
         batches = self._source(epoch)
-        return batches, batches.plan(np.random.default_rng([*self.seed, epoch]))
+        return batches, batches.parts(np.random.default_rng([*self.seed, epoch]), shard, n_shards)
 
     def batch(self, number: int, shard: int = 0, n_shards: int = 1) -> Batch:
         """One replica's share of a batch. Batches are numbered through all epochs."""
         epoch, step = divmod(number, self.size)
-        batches, parts = self._epoch(epoch)
-        part = parts[step % len(parts)]
-        # A replica with nothing to do would give NaN, so it repeats another's work.
-        share = part[shard % len(part) :: n_shards]
+        batches, parts = self._epoch(epoch, shard, n_shards)
+        share = parts[step % len(parts)]
         return batches.build(share, np.random.default_rng([*self.seed, epoch, step, shard]))
 
     def endless(self, first_epoch: int, shards: Sequence[int], n_shards: int) -> tf.data.Dataset:
         """Every epoch in turn, with each batch as the shares of these replicas."""
+
+        self._epoch = lru_cache(len(shards))(self._deal)
 
         def share(number: int) -> Batch:
             batch, place = divmod(number, len(shards))
@@ -72,7 +72,7 @@ class Feed:
         return self._built(dataset, self.batch).apply(sized)
 
     def _built(self, numbers: tf.data.Dataset, batch: Callable[[int], Batch]) -> tf.data.Dataset:
-        example = self.batch(0)
+        example = batch(0)
         like = to_arrays(example)
 
         @tf.autograph.experimental.do_not_convert

@@ -111,10 +111,38 @@ def solve_rows(
 ) -> tuple[np.ndarray, tf.Tensor]:
     """Every row's vector given the other side's, and the whitener that was used.
 
-    `in_place` saves a copy of `others`, and spoils them.
+    `in_place` saves a copy of `others`, and spoils them. In a strategy's scope, each replica solves
+    its own rows.
     """
-    whiten, dim = whitener(shared_tensor(others), unobserved, penalty), others.shape[1]
+    whiten = whitener(shared_tensor(others), unobserved, penalty)
     table = shared_tensor(_product(others, whiten, others if in_place else None))
+    solve, strategy = (
+        partial(_solve, table, whiten, unobserved, penalty, steps),
+        tf.distribute.get_strategy(),
+    )
+    if strategy.num_replicas_in_sync == 1:
+        return solve(confidence, prior), whiten
+    shares = np.arange(1, strategy.num_replicas_in_sync) / strategy.num_replicas_in_sync
+    bounds = [0, *np.searchsorted(confidence.indptr, shares * confidence.nnz), confidence.shape[0]]
+
+    def own_rows(context: tf.distribute.experimental.ValueContext) -> tf.Tensor:
+        rows = slice(*bounds[context.replica_id_in_sync_group :][:2])
+        return shared_tensor(solve(confidence[rows], None if prior is None else prior[rows]))
+
+    parts = strategy.experimental_distribute_values_from_function(own_rows)
+    return strategy.gather(parts, 0).numpy(), whiten
+
+
+def _solve(
+    table: tf.Tensor,
+    whiten: tf.Tensor,
+    unobserved: float,
+    penalty: float,
+    steps: int,
+    confidence: sparse.csr_array,
+    prior: np.ndarray | None,
+) -> np.ndarray:
+    dim = whiten.shape[0]
     starts, solved = None, aligned_zeros((confidence.shape[0], dim))
     if prior is not None:
         starts = _product(prior, penalty * whiten)
@@ -135,7 +163,7 @@ def solve_rows(
         solve_batch(batches.pop())  # alone, so that only one thread traces
     with ThreadPoolExecutor(BATCHES_AT_ONCE) as threads:
         list(threads.map(solve_batch, batches))
-    return solved, whiten
+    return solved
 
 
 def _product(vectors: np.ndarray, matrix: tf.Tensor, out: np.ndarray | None = None) -> np.ndarray:

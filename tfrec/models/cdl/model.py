@@ -19,7 +19,6 @@ from tfrec.models.cdl.forms import FORMS
 from tfrec.models.cdl.pretraining import pretrain
 from tfrec.models.factors import Factors, default_penalty
 from tfrec.ranking.interface import Encoded
-from tfrec.runtime import refuse_replicas
 from tfrec.training.batches import Batches
 from tfrec.training.inputs import as_inputs
 
@@ -123,7 +122,6 @@ class CDL(Recommender):
             require(settings.activation, "activation", ("sigmoid",))
             if {"Number", "Vector"} & set(schema.items.kinds):
                 raise ValueError("The paper's form reads words: give it only Text and Category.")
-        refuse_replicas(self)
         autoencoder = StackedDenoisingAutoencoder(
             [*settings.hidden, settings.dim],
             noise=settings.noise,

@@ -111,14 +111,15 @@ class Impressions:
         size = batch_size or max(BATCH_ROWS, len(self.rows) // MOST_STEPS)
         n_batches = int(np.clip(round(len(self.rows) / size), 1, len(self.starts)))
 
-        def plan(rng: np.random.Generator) -> list[np.ndarray]:
-            order = np.argsort(
-                np.log(self._sizes + WIDTH_STEP) + rng.uniform(0, SIZE_JITTER, len(self.starts))
-            )
-            parts = np.split(order, _even_cuts(self.lengths[order], n_batches))
-            return [parts[i] for i in rng.permutation(n_batches)]
+        runs = np.arange(len(self.starts))
 
-        return Batches(n_batches, plan, self)
+        def plan(rng: np.random.Generator, examples: np.ndarray = runs) -> list[np.ndarray]:
+            sizes = np.log(self._sizes[examples] + WIDTH_STEP)
+            order = examples[np.argsort(sizes + rng.uniform(0, SIZE_JITTER, len(examples)))]
+            parts = np.split(order, _even_cuts(self.lengths[order], min(n_batches, len(order))))
+            return [parts[i] for i in rng.permutation(len(parts))]
+
+        return Batches(n_batches, plan, self, examples=runs)
 
     def rows_of(self, runs: np.ndarray) -> np.ndarray:
         """Where the runs' impressions are among the rows that were given."""

@@ -25,7 +25,6 @@ from tfrec.models.ktgan.network import Cosine, Player, Starts, block_scorer, gam
 from tfrec.models.ktgan.selection import KeepBestGenerator, held_out_gains
 from tfrec.models.towers import Inputs, Tensors
 from tfrec.ranking.interface import Encoded
-from tfrec.runtime import refuse_replicas
 from tfrec.training.batches import Batch, Batches
 from tfrec.training.inputs import as_inputs
 
@@ -86,7 +85,6 @@ class KTGAN(Recommender):
         require(start, "start", tuple(STARTS))
         require(training, "training", ("adversarial", "likelihood", "cosine"))
         self.uses = {"item": ("Category",), "user": (tags,) if tags else (), "graph": ()}
-        refuse_replicas(self)
         schema = self.store_data(data)
         categories = schema.items.named("Category") + schema.users.named("Category")
         is_category = tags is None or tags in categories

@@ -1,5 +1,6 @@
 """Histories packed end to end in rows, with a sample of other items to tell each event from."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -85,21 +86,21 @@ class Sequences:
 
     def batches(self, batch_size: int | None) -> Batches:
         needed = self._needed()
-        lengths = np.bincount(self.user[needed])[::-1]
-        lengths = lengths[lengths > 0]
-        starts, n_rows = np.cumsum(lengths) - lengths, -(-len(needed) // self.width)
         batch_size = batch_size or int(np.clip(len(needed) / STEPS_PER_EPOCH, *BATCH_EVENTS))
-        size = -(-n_rows // max(1, batch_size // self.width))
+        size = -(-math.ceil(len(needed) / self.width) // max(1, batch_size // self.width))
 
-        def plan(rng: np.random.Generator) -> list[np.ndarray]:
+        def plan(rng: np.random.Generator, examples: np.ndarray = needed) -> list[np.ndarray]:
+            lengths = np.bincount(self.user[examples])[::-1]
+            lengths = lengths[lengths > 0]
+            starts, n_rows = np.cumsum(lengths) - lengths, -(-len(examples) // self.width)
             users = rng.permutation(len(lengths))
             packed = np.full(n_rows * self.width, -1, np.int32)
-            packed[: len(needed)] = needed[ranges(starts[users], lengths[users])]
+            packed[: len(examples)] = examples[ranges(starts[users], lengths[users])]
             if n_rows > 1:
                 packed = np.roll(packed, rng.integers(self.width))
             return np.array_split(rng.permutation(packed.reshape(n_rows, -1)), size)
 
-        return Batches(size, plan, self)
+        return Batches(size, plan, self, examples=needed)
 
     def _needed(self) -> np.ndarray:
         """The chosen events, and those within a row's width before one of the same user."""
