@@ -19,6 +19,13 @@ def places(lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
+def last_of_groups(groups: np.ndarray, count: int) -> np.ndarray:
+    """Marks the last `count` rows of each group, among rows that are sorted by group."""
+    last = np.ones(len(groups), bool)
+    last[:-count] = groups[:-count] != groups[count:]
+    return last
+
+
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges `start:start + length`, joined end to end."""
     return np.repeat(starts, lengths) + places(lengths)

@@ -10,6 +10,7 @@ import pandas as pd
 from ai_edge_litert.interpreter import Interpreter
 
 from tfrec.data.events import SIGNALS
+from tfrec.data.mapped import release
 from tfrec.export.archive import Arrays, session
 from tfrec.export.exported import ExportedModel
 from tfrec.export.wire import wire_ids
@@ -30,6 +31,7 @@ class Check(NamedTuple):
 def checked_requests(folder: Path, checks: list[Check]) -> list[tuple[str, Arrays]]:
     """Compares a SavedModel's answers with the model's, and returns the requests."""
     requests: list[tuple[str, Arrays]] = []
+    release()  # the session holds a second copy of every table
     with session(folder, optimize=False) as run, warnings.catch_warnings(action="ignore"):
 
         def call(name: str, inputs: Arrays) -> Arrays:

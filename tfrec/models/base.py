@@ -12,7 +12,7 @@ import pandas as pd
 import tensorflow as tf
 from scipy import sparse
 
-from tfrec.data.arrays import places
+from tfrec.data.arrays import last_of_groups
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
@@ -172,9 +172,8 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
     def stored_history(self) -> tuple[Events, dict[str, np.ndarray]]:
         """The events that requests see (by user, oldest first), and their columns of a history."""
         pairs = self.data.pairs
-        counts = np.bincount(pairs.user)
-        if counts.max(initial=0) > WINDOW:
-            pairs = pairs.take(places(counts) >= counts[pairs.user] - WINDOW)
+        if not (latest := last_of_groups(pairs.user, WINDOW)).all():
+            pairs = pairs.take(latest)
         signals = {role: x for role, x in pairs.signals().items() if role in pairs.columns}
         return pairs, signals | {"unfitted": (~pairs.trained).astype(np.float32)}
 

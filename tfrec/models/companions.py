@@ -19,7 +19,7 @@ class Companions:
 
     def __init__(self, attributes: sparse.csr_array, users: np.ndarray) -> None:
         self.attributes = attributes
-        self.lone = np.bincount(users)[users] == 1
+        self.lone = (np.bincount(users) == 1)[users]
         self.may_be_needed = self.lone.sum() > np.sum(~self.lone)
         holders = np.bincount(attributes.indices)
         needed = min(self.lone.sum(), PAIRS_PER_ATTRIBUTE * np.count_nonzero(holders > 1))

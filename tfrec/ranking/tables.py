@@ -8,7 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfrec.data.arrays import group_offsets
+from tfrec.data.mapped import stored
 from tfrec.layers.products import dots
+from tfrec.tensors import array_view, shared_tensor
 
 TRANSPOSED_FROM = 30_000  # rows
 COLUMNS_AT_ONCE = 8
@@ -24,23 +26,28 @@ class States(NamedTuple):
     table: np.ndarray
 
 
+def _mapped(values: np.ndarray | tf.Tensor) -> tf.Tensor:
+    """A large table takes memory only for the rows that are read."""
+    return shared_tensor(stored(array_view(values) if tf.is_tensor(values) else values))
+
+
 class Table:
     """A row for each item or user, which a model gathers from or multiplies by."""
 
     def __init__(self, values: np.ndarray | tf.Tensor) -> None:
-        self._variable = tf.Variable(values, trainable=False)
+        self._variable = tf.Variable(_mapped(values), trainable=False)
         self.shape = tuple(values.shape)
         self.n_bytes = 4 * math.prod(self.shape)
 
     def assign(self, values: np.ndarray | tf.Tensor) -> None:
-        self._variable.assign(values)
+        self._variable.assign(_mapped(values))
 
     def values(self) -> tf.Tensor:
         return tf.convert_to_tensor(self._variable)
 
     def view(self) -> np.ndarray:
         """The values, read-only and not copied."""
-        return np.asarray(memoryview(self.values()))
+        return array_view(self._variable)
 
     def rows(self, indices: tf.Tensor) -> tf.Tensor:
         # Gathering from the variable itself would make every later read of it a copy.

@@ -5,8 +5,10 @@ from collections.abc import Collection
 import numpy as np
 from scipy import sparse
 
+from tfrec.data.arrays import group_offsets
 from tfrec.data.encoded import EncodedData
 from tfrec.data.fields import scale_columns
+from tfrec.data.mapped import group_chunks, joined
 from tfrec.models.afm import mood
 from tfrec.models.afm.network import Network
 from tfrec.models.choices import KL_WEIGHT, ChoiceBatches
@@ -31,9 +33,15 @@ class AFMBatches(ChoiceBatches):
             pairs, rated = self.blocks.pairs, self.readings["rated"]
             deviation, used = self.readings["deviation"], rated > 0
             totals = network.mood.count(pairs.item[used], deviation[used], len(data.items))
-            history = (totals[pairs.item].astype(np.float32), deviation, rated, rated)
-            evidence = network.mood.evidence(*(x[None] for x in history))
-            self.moods = mood.features_of_pairs(pairs, evidence.numpy()[0])
+            parts = group_chunks(group_offsets(pairs.user, 1))
+            self.moods = joined({"moods": self._moods(rows, totals)} for rows in parts)["moods"]
+
+    def _moods(self, rows: slice, totals: np.ndarray) -> np.ndarray:
+        pairs = self.blocks.pairs.take(rows)
+        deviation, rated = (self.readings[name][rows] for name in ("deviation", "rated"))
+        history = (totals[pairs.item].astype(np.float32), deviation, rated, rated)
+        evidence = self.network.mood.evidence(*(x[None] for x in history))
+        return mood.features_of_pairs(pairs, evidence.numpy()[0])
 
     def add_examples(
         self, block: Block, inputs: dict, targets: dict, rng: np.random.Generator

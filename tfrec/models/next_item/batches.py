@@ -8,6 +8,7 @@ import pandas as pd
 
 from tfrec.data.arrays import group_offsets, ranges
 from tfrec.data.encoded import EncodedData
+from tfrec.data.mapped import stored
 from tfrec.ranking.history import NO_GAP
 from tfrec.training.batches import Batch, Batches
 from tfrec.training.inputs import EntityInputs
@@ -68,8 +69,8 @@ class Sequences:
         self.chosen, self.shuffled_share = chosen[rows], shuffled_share
         if not self.chosen.any():
             raise ValueError("The data has no positive events with known items to learn from.")
-        self.user, self.item = events.user[rows], events.item[rows]
-        self.confidence = data.confidence(events)[rows]
+        self.user, self.item = stored(events.user[rows]), stored(events.item[rows])
+        self.confidence = stored(data.confidence(events)[rows])
         self.gap = np.full(len(rows), NO_GAP, np.float32)
         same_user = np.append(False, np.diff(self.user) == 0)
         if "time" in events.columns:
@@ -85,7 +86,7 @@ class Sequences:
         self.dropout_masks = (keep / (1 - dropout)).astype(np.float32)
 
     def batches(self, batch_size: int | None) -> Batches:
-        needed = self._needed()
+        needed = stored(self._needed())
         batch_size = batch_size or int(np.clip(len(needed) / STEPS_PER_EPOCH, *BATCH_EVENTS))
         size = -(-math.ceil(len(needed) / self.width) // max(1, batch_size // self.width))
 

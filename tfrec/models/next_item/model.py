@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrec.data.arrays import centred_logs, places
+from tfrec.data.arrays import centred_logs, last_of_groups
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
@@ -154,9 +154,8 @@ class NextItem(Recommender):
 
     def stored_history(self) -> tuple[Events, dict[str, np.ndarray]]:
         rows = positive_rows(self.data)
-        users = self.data.events.user[rows]
-        counts = np.bincount(users)
-        events = self.data.events.take(rows[places(counts) >= counts[users] - self.window])
+        latest = last_of_groups(self.data.events.user[rows], self.window)
+        events = self.data.events.take(rows[latest])
         return events, {role: x for role, x in events.signals().items() if role in events.columns}
 
     def prepare_split(self, encoded: Encoded) -> Encoded:

@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import linalg, sparse
+from sklearn.utils.sparsefuncs import inplace_row_scale
 
 REACH = 5  # events of one user that are this near count as neighbours
 ASSUMED_DEGREE = 5.0  # keeps pairs of rare items from taking a dimension for themselves
@@ -18,9 +19,12 @@ def neighbour_graph(users: np.ndarray, items: np.ndarray, n_items: int) -> spars
         pairs = np.flatnonzero((users[lag:] == users[:-lag]) & (items[lag:] != items[:-lag]))
         weights = np.full(len(pairs), 1 / lag, np.float32)
         graph += sparse.csr_array((weights, (items[pairs], items[pairs + lag])), graph.shape)
-    graph = (graph + graph.T).sqrt()
-    scales = sparse.diags_array((graph.sum(1) + ASSUMED_DEGREE) ** -0.5, dtype=np.float32)
-    return scales @ graph @ scales
+    graph += graph.T
+    np.sqrt(graph.data, out=graph.data)
+    scales = ((graph.sum(1) + ASSUMED_DEGREE) ** -0.5).astype(np.float32)
+    inplace_row_scale(graph, scales)
+    graph.data *= scales[graph.indices]
+    return graph
 
 
 def leading_subspace(graph: sparse.csr_array, dim: int, rng: np.random.Generator) -> np.ndarray:

@@ -3,9 +3,10 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrec.data.arrays import places, sort_order
+from tfrec.data.arrays import last_of_groups, sort_order
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import is_positive, is_seen
+from tfrec.data.mapped import stored
 from tfrec.data.timeline import Clock, Timeline
 from tfrec.ranking import history as histories
 from tfrec.ranking.history import WINDOW, History
@@ -122,12 +123,14 @@ def find(own: tf.Tensor, candidates: tf.Tensor, can_search: bool) -> tuple[tf.Te
 
 def _newest(pairs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Each user's `WINDOW` latest pairs, in the order that they had."""
-    counts = np.bincount(pairs["user"])
+    counts = np.bincount(users := pairs["user"])
     if counts.max(initial=0) <= WINDOW:
         return pairs
-    order = sort_order(pairs["user"], pairs["time"], pairs["weight"])
-    kept = np.sort(order[places(counts) >= counts[pairs["user"]] - WINDOW])
-    return {name: values[kept] for name, values in pairs.items()}
+    rows = np.flatnonzero((counts > WINDOW)[users])
+    order = sort_order(*(pairs[name][rows] for name in ("user", "time", "weight")))
+    kept = np.ones(len(users), bool)
+    kept[rows[order]] = last_of_groups(users[rows], WINDOW)
+    return {name: stored(values[kept]) for name, values in pairs.items()}
 
 
 def _by_item(pairs: History) -> History:
