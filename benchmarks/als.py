@@ -38,15 +38,28 @@ def accuracy():
     report("Online Retail, ndcg@10 over three periods", results)
 
 
+def generated_split(size):
+    """Events without times, and for some users the held-out ones whose item is new to them."""
+    users, items = generated.choices(generated.SHAPES[size], np.random.default_rng(0))
+    events, n_test = pd.DataFrame({"user": users, "item": items}), int(TEST_SHARE * len(users))
+    train, test = events[n_test:], events[:n_test]
+    test = test[test["user"].isin(test["user"].unique()[:TEST_USERS])]
+    test = test[test["user"].isin(train["user"]) & test["item"].isin(train["item"])]
+    seen = train[train["user"].isin(test["user"])]
+    return train, test[~pd.MultiIndex.from_frame(test).isin(pd.MultiIndex.from_frame(seen))]
+
+
+def run_implicit(train, test, **settings):
+    with tempfile.TemporaryDirectory() as folder:
+        train.to_parquet(f"{folder}/train.parquet")
+        test.to_parquet(f"{folder}/test.parquet")
+        return run_peer("als.implicit", folder, **settings)
+
+
 def speed(sizes=("1m", "10m")):
     """From a DataFrame to a trained model, on all cores. Run it alone."""
     for size in sizes:
-        users, items = generated.choices(generated.SHAPES[size], np.random.default_rng(0))
-        events, n_test = pd.DataFrame({"user": users, "item": items}), int(TEST_SHARE * len(users))
-        train, test = events[n_test:], events[:n_test]
-        test = test[test["user"].isin(test["user"].unique()[:TEST_USERS])]
-        test = test[test["user"].isin(train["user"]) & test["item"].isin(train["item"])]
-
+        train, test = generated_split(size)
         started, cpu_started = time.perf_counter(), time.process_time()
         model = ALS(tfrec.Dataset(train))
         sweeps = len(model.fit(verbose=0).epoch)
@@ -54,8 +67,6 @@ def speed(sizes=("1m", "10m")):
             "seconds": time.perf_counter() - started,
             "CPU seconds": time.process_time() - cpu_started,
         }
-        seen = train[train["user"].isin(test["user"])]
-        test = test[~pd.MultiIndex.from_frame(test).isin(pd.MultiIndex.from_frame(seen))]
         report(f"{size}, ALS", ours | tfrec.evaluate(model, tfrec.Dataset(test), "recall@100"))
 
         settings = {
@@ -64,10 +75,7 @@ def speed(sizes=("1m", "10m")):
             "unobserved": float(model.unobserved.numpy()),
             "sweeps": sweeps,
         }
-        with tempfile.TemporaryDirectory() as folder:
-            train.to_parquet(f"{folder}/train.parquet")
-            test.to_parquet(f"{folder}/test.parquet")
-            theirs = report(f"{size}, implicit", run_peer("als.implicit", folder, **settings))
+        theirs = report(f"{size}, implicit", run_implicit(train, test, **settings))
         report(f"{size}, ours over implicit's", {name: ours[name] / theirs[name] for name in ours})
 
 

@@ -1,19 +1,21 @@
 """`extend` and `fit` beside training anew."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 
 import tfrec
 from benchmarks import tasks
 from benchmarks.harness import main, report
-from tfrec.models import AFM, CDL, DUMN, KTGAN
+from tfrec.models import AFM, ALS, CDL, DUMN, KTGAN
 
 JOBS = {
     AFM: lambda: tasks.ratings(1, True),
     CDL: lambda: tasks.film_text("title", "genres", "tags"),
     DUMN: lambda: tasks.clicks("KuaiRand"),
     KTGAN: lambda: tasks.likes("Last.fm"),
+    ALS: lambda: replace(tasks.likes("Last.fm"), options={}),
 }
 
 

@@ -8,14 +8,17 @@ from implicit.cpu.als import AlternatingLeastSquares
 from scipy import sparse
 
 
-def implicit(folder, dim, penalty, unobserved, sweeps):
-    """implicit gives a pair with no event the confidence 1, so all is divided by `unobserved`."""
+def implicit(folder, dim=None, penalty=None, unobserved=None, sweeps=None):
+    """With our settings, or without any on its own defaults."""
     train, test = (pd.read_parquet(f"{folder}/{part}.parquet") for part in ("train", "test"))
     started, cpu_started = time.perf_counter(), time.process_time()
     (users, user_ids), (items, item_ids) = map(pd.factorize, (train["user"], train["item"]))
     seen = sparse.csr_matrix((np.ones(len(train), np.float32), (users, items)))
-    seen.data = 1 + np.log2(1 + seen.data) * (1 - unobserved) / unobserved
-    model = AlternatingLeastSquares(dim, penalty / unobserved, iterations=sweeps, random_state=0)
+    model = AlternatingLeastSquares(random_state=0)
+    if dim:
+        # implicit gives a pair with no event the confidence 1, so all is divided by `unobserved`.
+        seen.data = 1 + np.log2(1 + seen.data) * (1 - unobserved) / unobserved
+        model.factors, model.regularization, model.iterations = dim, penalty / unobserved, sweeps
     model.fit(seen, show_progress=False)
     results = {
         "seconds": time.perf_counter() - started,
