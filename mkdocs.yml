@@ -58,6 +58,7 @@ nav:
       - docs/serving.md
       - docs/on-device.md
       - docs/nightly.md
+      - docs/scale.md
   - Models:
       - docs/afm.md
       - docs/cdl.md

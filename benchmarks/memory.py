@@ -1,6 +1,6 @@
 """Peak memory from files to an export, stage by stage. Needs Linux.
 
-    python -m benchmarks.memory 10m --models ALS AFM [--steps 50] [--text-ids] [--csv]
+    python -m benchmarks.memory 10m --models ALS AFM [--steps 50] [--text-ids] [--csv] [--commands]
 
 Each model has a process of its own, which reads a folder of generated events and trains for one
 epoch. Memory is the resident set, which includes the pages of mapped files that are in use.
@@ -17,7 +17,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+import tfrec
 from benchmarks import generated
+from benchmarks.speed import timed_commands
 from benchmarks.timing import step
 
 SHAPES = generated.SHAPES | {"100m": generated.Shape(100_000_000, 5_000_000, 2_000_000)}
@@ -50,8 +52,6 @@ def write(shape: generated.Shape, folder: Path, text_ids: bool = False, csv: boo
 
 
 def stages(name: str, folder: Path, steps: int | None) -> dict:
-    import tfrec
-
     results: dict = {}
     kind, roles = getattr(tfrec.models, name), {"time": "time"} | COLUMNS.get(name, {})
     with step(results, "Read"):
@@ -73,9 +73,17 @@ def stages(name: str, folder: Path, steps: int | None) -> dict:
     return results
 
 
-def loading(folder: Path) -> dict:
-    import tfrec
+def commands(name: str, folder: Path) -> dict:
+    """The same through the command line, which runs a whole epoch."""
+    train = ["train", "events", "--time=time", f"--model={name}", "--epochs=1", "--out=model.keras"]
+    train += [f"--{role}={column}" for role, column in COLUMNS.get(name, {}).items()]
+    return {
+        f"`tfrec {arguments[0]}`": timed_commands([arguments], folder)
+        for arguments in (train, ["export", "model.keras", "served"])
+    }
 
+
+def loading(folder: Path) -> dict:
     with step(results := {}, "Load, in a new process"):
         tfrec.load(folder / "model.keras")
     return results
@@ -94,12 +102,16 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="stop the epoch after so many")
     parser.add_argument("--text-ids", action="store_true", help="of 36 characters, as UUIDs are")
     parser.add_argument("--csv", action="store_true", help="in place of Parquet")
+    parser.add_argument("--commands", action="store_true", help="in place of Python")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         write(SHAPES[arguments.shape], Path(folder), arguments.text_ids, arguments.csv)
         for name in arguments.models:
-            results = in_new_process(f"stages({name!r}, Path({folder!r}), {arguments.steps})")
-            results |= in_new_process(f"loading(Path({folder!r}))")
+            if arguments.commands:
+                results = commands(name, Path(folder))
+            else:
+                results = in_new_process(f"stages({name!r}, Path({folder!r}), {arguments.steps})")
+                results |= in_new_process(f"loading(Path({folder!r}))")
             for stage, (seconds, peak) in results.items():
                 print(f"{name:<10}{stage:<24}{seconds:8.1f} s{peak:6.1f} GB", flush=True)
 

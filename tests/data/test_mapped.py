@@ -119,3 +119,8 @@ def test_a_full_disk_is_an_error_that_says_what_to_do(monkeypatch):
     monkeypatch.setattr(tempfile, "TemporaryFile", full)
     with low_limits(), pytest.raises(OSError, match=r"No space left.*Set TMPDIR"):
         dataset(raw_log())
+
+
+def test_a_path_in_place_of_a_table_says_how_to_read_it(folder):
+    with pytest.raises(TypeError, match=r"read_table\(path, mapped=True\)"):
+        tfrec.Dataset(folder)

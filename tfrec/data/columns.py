@@ -1,6 +1,7 @@
 """Which column plays which role."""
 
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -66,8 +67,11 @@ def as_frame(table: Any) -> Any:
 def get_column(frame: pd.DataFrame, name: str, table: str) -> pd.Series:
     """The column `name`, or an error that lists the columns that `table` does have."""
     if not isinstance(frame, pd.DataFrame):
+        is_path = isinstance(frame, str | PathLike)
+        advice = " Read files with tfrec.read_table(path, mapped=True)." if is_path else ""
         raise TypeError(
-            f"The {table} must be a pandas, Polars or Arrow table. Received: {type(frame).__name__}"
+            f"The {table} must be a pandas, Polars or Arrow table.{advice} "
+            f"Received: {type(frame).__name__}"
         )
     if name not in frame.columns:
         names = ", ".join(map(repr, frame.columns[:30]))
