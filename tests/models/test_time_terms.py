@@ -261,3 +261,13 @@ def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path):
     assert resumed.fit(epochs=40, verbose=0, checkpoint=tmp_path).epoch[0] == 2
     for found, expected in zip(resumed.weights, stepped().weights, strict=True):
         np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=1e-5, err_msg=found.path)
+
+
+def test_one_stray_date_in_an_update_leaves_the_scales_alone():
+    model = stepped()
+    stray = fitted("changing_tastes")[1].interactions.nlargest(1, "time")
+    year = pd.Timedelta(days=365) if stray["time"].dtype.kind == "M" else 365 * 86_400
+    updated = model.extend(stray.assign(time=stray["time"] + year))
+    updated.fit(verbose=0)
+    before, after = (x.time_terms.scale.kernel.numpy()[0, 0] for x in (model, updated))
+    assert after == pytest.approx(before, rel=0.3)

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 CUTS = np.array([1, 0.4])  # periods ago. The later one teaches what comes soonest.
 SMALL_SAMPLE = 1 / 8  # of the usual one: enough for a mean, or to compare fades on the same users
 SPREAD_ITEMS = 500  # on which the spread of users' scores is measured
+FEWEST_USERS = 200  # in the average user, however long ago they came
 FEWEST_EVENTS = 50  # in the last period, to learn anything from
 # In log-odds for each doubling of a count. It is large, since which of their own items a user
 # takes again depends far more on their habits than on their taste.
@@ -59,10 +60,8 @@ def catch_up(model: "Recommender", terms: TimeTerms, timeline: Timeline | None =
     terms.count(timeline, clock)
     if model.dot_product:
         average, spread = _recent_users(model, timeline, clock)
-        # Training spreads the scores out, which must not drown the trend.
-        terms.scale.kernel.assign(terms.scale.kernel * (terms.spread / spread))
         terms.average_user.assign(average)
-        terms.spread.assign(spread)
+        terms.keep_scales_for(spread, model.score_scale != "log")
     model.weights_changed()
 
 
@@ -145,14 +144,19 @@ def _rehearsed(model: "Recommender", rehearse: Callable[[], object]) -> Iterator
 def _recent_users(
     model: "Recommender", timeline: Timeline, clock: Clock
 ) -> tuple[np.ndarray, float]:
-    """The mean vector of the last period's users, and how far their scores spread around its."""
+    """The mean vector of recent users, and how far their scores spread around its."""
     scorer = TimedScorer(model, anonymous=True)
-    recent = (timeline.time >= clock.now - clock.period) & (timeline.user > 0)
-    users = np.unique(timeline.user[recent])
+    latest = np.full(len(model.data.users), -np.inf)
+    np.maximum.at(latest, timeline.user, timeline.time)
+    latest[0] = -np.inf  # guests
+    # One stray date can leave a single user in the last period.
+    enough = np.sort(latest[np.isfinite(latest)])[-FEWEST_USERS:].min(initial=np.inf)
+    since = min(clock.now - clock.period, enough)
+    users, recent = np.flatnonzero(latest >= since), timeline.time >= since
     moments = Moments(users, np.full(len(users), clock.now))
     batches = sample_requests(model, clock, moments, clock.now, model.seed, SMALL_SAMPLE)
     inputs = (scorer.faded(scorer.user_inputs(request)) for _, request in batches)
     vectors = np.vstack([model.user_tower(x)["vector"] for x in inputs])
     items = np.random.default_rng(model.seed).choice(timeline.item[recent], SPREAD_ITEMS)
     scores = (vectors - vectors.mean(0)) @ scorer.items["vector"].rows(items).numpy().T
-    return vectors.mean(0), max(float(np.sqrt(scores.var(1).mean())), 1e-6)
+    return vectors.mean(0), float(np.sqrt(scores.var(1).mean()))

@@ -11,6 +11,7 @@ from tfrec.data.timeline import PAIR_HALF_LIVES, Clock, Timeline
 from tfrec.layers import Repeat, TasteFade, TasteScale, Trend
 
 LASTING_FEATURES = [0, 2, 3]  # of `Trend`: an item's popularity, repeat rate and age
+LEAST_SPREAD = 1e-5  # below it, users' scores differ only by rounding
 
 
 class TimeTerms(keras.layers.Layer):
@@ -58,6 +59,14 @@ class TimeTerms(keras.layers.Layer):
 
     def set_clock(self, clock: Clock | None) -> None:
         self._clock.assign(np.array(astuple(clock) if clock else [0] * 4, np.float64))
+
+    def keep_scales_for(self, spread: float, timeless_too: bool) -> None:
+        """Training spreads the scores out, which must not drown the trend."""
+        if min(spread, before := float(self.spread.numpy())) < LEAST_SPREAD:
+            return
+        for scale in (self.scale.kernel, *[self.timeless_scale] * timeless_too):
+            scale.assign(scale * (before / spread))
+        self.spread.assign(spread)
 
     def knows_repeats(self) -> bool:
         return self.clock() is not None and bool(self.repeat.bias.numpy())
