@@ -95,6 +95,9 @@ def test_times_reach_the_saved_model(exported):
     assert theirs == pytest.approx(ours, abs=1e-3)
     rows = history[["user", "item", "time"]]
     np.testing.assert_allclose(served.predict(rows), model.predict(rows), atol=1e-3)
+    if name in ("DUMN", "TwoStage"):  # which would otherwise see each row's own click
+        with pytest.raises(ValueError, match="older than events that this export holds"):
+            served.predict(splits(name)[0].interactions[:5])
 
 
 def test_a_rows_answer_does_not_depend_on_the_other_rows(exported):

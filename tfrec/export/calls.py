@@ -13,6 +13,7 @@ from tfrec.data.dataset import Dataset
 from tfrec.data.events import SIGNALS
 from tfrec.data.features import Number, cell_text
 from tfrec.data.ids import Vocabulary, as_column, clean_ids, id_column
+from tfrec.data.times import to_seconds
 from tfrec.export.archive import Arrays
 from tfrec.export.description import FIRST_EXPORTS, Description
 from tfrec.export.wire import RULE_INPUTS, wire_ids
@@ -113,6 +114,15 @@ class Calls:
         asked, inputs, _ = self._users(frame, None)
         one_each = np.arange(len(frame)), np.ones(len(frame), int)
         lists = {"candidates": Lists(*one_each, {"item": items})}
+        newest = self.description["predicts_from"]
+        if newest is not None and self.columns.time in frame.columns:
+            times = to_seconds(frame[self.columns.time], self.columns.dated)
+            if (times < newest).any():
+                raise ValueError(
+                    "Some rows are older than events that this export holds, and would be scored "
+                    "with those as history. Use the model's own predict, or drop the column "
+                    f"{self.columns.time!r} to score them as of now."
+                )
         if not (self._takes_times and self.columns.time in frame.columns):
             return Call("score", asked, inputs, lists)
         inputs |= self._times(frame[self.columns.time], len(frame))

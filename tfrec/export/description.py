@@ -24,6 +24,7 @@ FIRST_EXPORTS: Description = {
     "item_name": None,
     "attributes": [],
     "approximation": None,
+    "predicts_from": None,
 }
 
 
@@ -42,6 +43,7 @@ def describe(pipeline: Pipeline) -> Description:
         "unknown_user": unused_id(data.users.vocabulary.ids),
         "item_name": None if data.items.names is None else data.items.names.name,
         "attributes": list(attribute_kinds(data.items.attributes).items()),
+        "predicts_from": _predicts_from(pipeline),
         "context": [
             {
                 "input": name,
@@ -53,6 +55,15 @@ def describe(pipeline: Pipeline) -> Description:
             for name, field in zip(context.input_names(fields), fields, strict=True)
         ],
     }
+
+
+def _predicts_from(pipeline: Pipeline) -> float | None:
+    """The newest stored time, if the export can't leave out the events after a row's own."""
+    scorer = pipeline.scorer
+    if scorer.model.merges_repeats or scorer.uses_time:
+        return None
+    times = scorer.data.events.columns.get("time")
+    return None if times is None else float(times.max())
 
 
 def separator(field: Field) -> str | None:
