@@ -279,14 +279,14 @@ def calibration(model: Recommender, test: Dataset, bins: int = 10) -> Figure:
 
 
 def memory_use(model: DUMN, users: Any = None) -> Figure:
-    """The share of the reads that each slot of each of DUMN's memories gets."""
+    """How evenly DUMN's memory uses its slots, for each kind of feedback."""
     use = model.memory_use(users)
     figure, panels = _panels(use.shape[1], width=0.6 + 2.6 * use.shape[1], height=2.8, sharey=True)
     for panel, kind in zip(panels, use, strict=True):
         shares = np.sort(use[kind])[::-1]
         panel.bar(np.arange(len(shares)) + 1, shares, width=1.0, color=BLUE)
         in_use = np.exp(-np.sum(shares * np.log(shares + 1e-12)))
-        panel.set(title=f"{kind}: about {in_use:.0f} in use", xlabel="Slots, most read first")
+        panel.set(title=f"{kind}: about {in_use:.0f} in use", xlabel="Slots, most used first")
     panels[0].yaxis.set_major_formatter(PercentFormatter(1))
-    panels[0].set_ylabel("Share of reads")
+    panels[0].set_ylabel("Share of use")
     return figure

@@ -97,6 +97,13 @@ def test_the_memory_holds_a_taste_from_before_the_window_for_new_users():
     assert roc_auc_score(test.interactions["click"][late], model.predict(test)[late]) > 0.76
 
 
+def test_memories_in_several_spans_give_the_same_predictions(monkeypatch):
+    model, test, _ = remembering()
+    whole = model.predict(test)
+    monkeypatch.setattr("tfrec.models.dumn.model.MOST_STATE_FLOATS", 31 * model.network.memory_size)
+    np.testing.assert_allclose(model.predict(test), whole, atol=1e-5)
+
+
 def test_stored_memories_agree_with_fresh_events_after_extend_and_forget():
     model, test, _ = remembering()
     rows = test.interactions[test.interactions["user"] < 153]

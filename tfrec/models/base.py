@@ -336,9 +336,10 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
         inputs = self.pipeline().run("encoded", batches.request(np.arange(len(batches))), "inputs")
         return {name: values for name, values in inputs.items() if name in self.user_tower.input}
 
-    def item_tables(self) -> dict[str, np.ndarray]:
+    def item_tables(self, items: np.ndarray | None = None) -> dict[str, np.ndarray]:
         inputs = EntityInputs("item", self.data.items, self.item_tower.input)
-        return _tables(self.item_tower, inputs, np.arange(len(self.data.items)))
+        items = np.arange(len(self.data.items)) if items is None else items
+        return _tables(self.item_tower, inputs, items)
 
     def user_tables(
         self, users: np.ndarray, features: sparse.csr_array | None = None

@@ -159,9 +159,14 @@ class CDL(Recommender):
         return text_batches(data, self.network.texts(data), batch_size)
 
     def before_fit(self, updating: bool) -> None:
-        if self.network.form.pretrained and not self.fitted:
+        """A rehearsal is undone, so its pre-training is kept aside for the real training."""
+        if self.fitted or not self.network.form.pretrained:
+            return
+        if not self.network.pretrained_weights:
             texts, decay = self.network.texts(self.data), self.network.form.weight_decay
             pretrain(self.autoencoder, texts, decay, self.seed)
+            self.network.pretrained_weights = self.autoencoder.get_weights()
+        self.autoencoder.set_weights(self.network.pretrained_weights)
 
     def loss_terms(self, targets: dict, outputs: dict) -> dict[str, tf.Tensor]:
         return self.network.loss_terms(targets, outputs)

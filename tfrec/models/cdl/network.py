@@ -28,6 +28,7 @@ class Network:
     factors: Factors
     weights: dict[str, float]
     form: Form
+    pretrained_weights: list[np.ndarray] | None = None
 
     def texts(self, data: EncodedData) -> sparse.csr_array:
         """The items' inputs. In the paper's form, each one's strongest word has the value 1."""

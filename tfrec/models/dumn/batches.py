@@ -97,11 +97,16 @@ class Impressions:
         last = self.starts + self.lengths - 1
         return self.lengths + sum(self.counts[kind][last].clip(0, self.kept) for kind in self.kinds)
 
-    def parts(self, most_rows: int) -> Iterator[np.ndarray]:
-        """The runs in parts of like shape and bounded memory, for when order doesn't matter."""
-        octave = np.ceil(np.log2(self.lengths)).astype(int)
+    def spans(self, most_runs: int) -> list[np.ndarray]:
+        """All the runs, in order, so many at a time."""
+        runs = np.arange(len(self.starts))
+        return np.array_split(runs, -(-len(runs) // max(1, most_runs)))
+
+    def parts(self, span: np.ndarray, most_rows: int) -> Iterator[np.ndarray]:
+        """These runs in parts of like shape and bounded memory, for when order doesn't matter."""
+        octave = np.ceil(np.log2(self.lengths[span])).astype(int)
         for power in np.unique(octave):
-            runs = np.flatnonzero(octave == power)
+            runs = span[octave == power]
             most_runs = max(1, most_rows >> power)
             for part in batches_by_length(self._sizes[runs], most_runs, MOST_GATHERED):
                 yield runs[part]
@@ -157,15 +162,17 @@ class Impressions:
             history[name][run, lengths[run] - 1 - places(lengths)] = values
         return history
 
-    @cached_property
-    def cuts(self) -> memories.Cuts:
-        """How many entries of each kind are too old to be in each run's history."""
-        return {x: np.maximum(self.counts[x][self.starts] - self.kept, 0) for x in self.kinds}
+    def cuts(self, runs: np.ndarray) -> tuple[np.ndarray, memories.Cuts]:
+        """Each run's user, and how many entries of each kind are too old for its history."""
+        first = self.starts[runs]
+        cuts = {kind: np.maximum(self.counts[kind][first] - self.kept, 0) for kind in self.kinds}
+        return self.rows.user[first], cuts
 
     def _old_entries(self, runs: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """A sample in training. Predictions are given the memory of them all instead."""
-        cuts = {kind: cut[runs] * self.training for kind, cut in self.cuts.items()}
-        events, marks = memories.sampled(self.streams, self.rows.user[self.starts[runs]], cuts, rng)
+        users, cuts = self.cuts(runs)
+        cuts = {kind: cut * self.training for kind, cut in cuts.items()}
+        events, marks = memories.sampled(self.streams, users, cuts, rng)
         items = np.zeros(events.shape, np.int32)
         items[events >= 0] = self.data.events.item[events[events >= 0]]
         return {"old": items, "old_marks": marks}

@@ -37,14 +37,16 @@ def memory_use(network: Network, pipeline: Pipeline, users: Any) -> pd.DataFrame
     asked, rng = RequestBatches(pipeline, users), np.random.default_rng(0)
     totals: dict[str, Any] = dict.fromkeys(network.kinds, 0.0)
     for batch, request in asked.answers(asked.request):
+        encoded = pipeline.ranker.encode(request)
+        if network.memory is not None:
+            states = np.split(encoded["memory"].numpy().sum(0), len(network.kinds), 1)
+            totals = {x: totals[x] + y[:, -1] for x, y in zip(totals, states, strict=True)}
+            continue
         targets = rng.integers(1, len(pipeline.data.items), (len(batch), 1), np.int32)
         items = pipeline.scorer.item_rows(tf.constant(targets))
-        rows = network.summary(head_inputs(pipeline.ranker.encode(request), items))
+        rows = network.summary(head_inputs(encoded, items))
         for kind, interest in network.interests(rows).items():
-            if network.memory is None:
-                reads = network.shared[kind].address(network.controller(interest, rows)).numpy()
-            else:
-                reads = network.memory.address(rows["target"]).numpy()
+            reads = network.shared[kind].address(network.controller(interest, rows)).numpy()
             totals[kind] += reads[rows[f"{kind}_counts"].numpy()[:, 0] > 0].sum(0)
     use = pd.DataFrame(totals).rename_axis("slot")
     return use / use.sum().clip(lower=1e-9)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from tfrec.data.arrays import distinct
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
@@ -32,6 +33,7 @@ from tfrec.training.inputs import as_inputs
 STEPS, EPOCHS, LONG_EPOCH = 550, (2, 12), 2_000
 SMALL_LOG = 1_000_000  # rows; a larger one has steps enough to learn ids from zero
 PREDICTED_ROWS = 4_096  # in a batch
+MOST_STATE_FLOATS = 2**25  # of the memories that `predict` holds at a time
 REPLAY = 1.0  # old rows that an update goes over for each new one
 
 
@@ -200,14 +202,14 @@ class DUMN(Recommender):
             return found
         records = self.network.records(rows.item).numpy()
         impressions = Impressions(data, rows, records, self.network, training=False)
-        users = impressions.rows.user[impressions.starts]
-        states = self._memories(data, impressions.streams, users, impressions.cuts)
         with progress(len(rows), "Predicting", "rows") as advance:
-            for runs in impressions.parts(batch_size):
-                stored = {name: x.table[x.rows[runs]] for name, x in states.items()}
-                scores = self._traced(as_inputs(impressions(runs, rng)[0] | stored))[0]
-                found[impressions.rows_of(runs)] = scores
-                advance(len(scores))
+            for span in impressions.spans(MOST_STATE_FLOATS // self.network.memory_size):
+                states = self._memories(data, impressions.streams, *impressions.cuts(span))
+                for runs in impressions.parts(span, batch_size):
+                    stored = {n: x.table[x.rows[runs - span[0]]] for n, x in states.items()}
+                    scores = self._traced(as_inputs(impressions(runs, rng)[0] | stored))[0]
+                    found[impressions.rows_of(runs)] = scores
+                    advance(len(scores))
         return found
 
     def stored_history(self) -> tuple[Events, dict[str, np.ndarray]]:
@@ -227,10 +229,11 @@ class DUMN(Recommender):
         """What the entries before each cut have written."""
         if self.network.memory is None or not any(cut.any() for cut in cuts.values()):
             return {}
-        vectors = self.item_tables()["vector"]
 
         def write(events: np.ndarray, marks: np.ndarray) -> np.ndarray:
-            return self._write(vectors[data.events.item[events]], marks).numpy()
+            items, places = distinct(data.events.item[events].ravel(), len(data.items))
+            vectors = self.item_tables(items)["vector"][places.reshape(events.shape)]
+            return self._write(vectors, marks).numpy()
 
         return {"stored_memory": memories.written(by_kind, users, cuts, write)}
 
@@ -242,10 +245,12 @@ class DUMN(Recommender):
         return {"parts": explanations.shapley_values(self.network, rows)}
 
     def memory_use(self, users: Any = None) -> pd.DataFrame:
-        """The share of the reads that each slot (row) of each memory (column) gets.
+        """Each slot's share (a row) of what users have written of each kind (a column).
+
+        For a memory that is only shared, it is the share of the reads, each for a random item.
 
         Args:
-            users: Whose reads to count, each for a random item; by default, up to 1,000 users'.
+            users: Whom to count; by default, up to 1,000 users'.
         """
         require(False, "memory", bool(self.network.settings.memory), "True for memory_use")
         users = self.data.users.vocabulary.ids[:1_000] if users is None else users

@@ -9,6 +9,7 @@ r_s is what t reads from the user's own memory, which the user tower writes. A m
 share adds what [h_s, g] reads from it.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -183,6 +184,11 @@ class Network:
         assert self.memory is not None
         widths = ((vectors, self.settings.dim), (marks, len(self.kinds)))
         return self.memory(*(tf.ensure_shape(x, (None, None, width)) for x, width in widths))
+
+    @property
+    def memory_size(self) -> int:
+        """How many numbers one user's memory has."""
+        return math.prod(self._memory_spec().shape)
 
     def _memory_spec(self) -> Spec:
         return Spec((self.settings.slots, len(self.kinds) * (self.settings.dim + 1)), optional=True)

@@ -6,7 +6,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from tfrec.data.events import Events
 
-START_SIZE = 1.0  # the root mean square of a factor that is far above the noise
+START_SIZE = 0.3  # the root mean square of a factor that is far above the noise
 
 
 def item_starts(events: Events, n_items: int, dim: int, seed: int) -> np.ndarray:
