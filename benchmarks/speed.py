@@ -51,7 +51,7 @@ def command_steps(name: str, folder: Path) -> dict:
             ["recommend", "m.keras", f"--shard={n}/2", f"--out=lists/{n}.parquet"] for n in (1, 2)
         ],
         "`tfrec recommend-users`": [["recommend-users", "m.keras", "--items=1,2,3"]],
-        "`tfrec evaluate`": [["evaluate", "m.keras", "test.csv"]],
+        "`tfrec evaluate`": [["evaluate", "m.keras", "test.csv", "--keep-seen"]],
         "`tfrec backtest`": [["backtest", *data, "--period=2D", "--folds=2"]],
         "`tfrec export`": [["export", "m.keras", "served"]],
         "`tfrec export` to TFLite": [["export", "m.keras", "m.tflite"]],

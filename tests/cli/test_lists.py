@@ -46,9 +46,10 @@ def test_shards_and_parts_add_up_to_everyones_lists(tfrec_, shop, monkeypatch):
     model = tfrec.load("m.keras")
     second = model.recommend(k=2, shard=(2, 3))
     pd.testing.assert_frame_equal(second, pd.read_parquet("lists/2.parquet"))
-    for wrong in ({"shard": (4, 3)}, {"shard": 2}, {"shard": (1, 3), "users": "u1"}):
+    for wrong in ({"shard": (4, 3)}, {"shard": 2}, {"users": "u1"}, {"history": [8]}):
         with pytest.raises(ValueError, match="shard"):
-            model.recommend(**wrong)
+            model.recommend(**({"shard": (1, 3)} | wrong))
+    assert "--shard" in tfrec_("recommend m.keras --basket 8 --shard 1/2")[2]
 
 
 def test_a_tflite_file_can_take_rules_and_list_repeats(tfrec_, shop):

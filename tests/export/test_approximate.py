@@ -53,7 +53,7 @@ def test_it_scans_a_small_part_and_reports_the_recall_that_it_has(served):
     assert served.approximation["recall"] == pytest.approx(share_found(found, exact), abs=0.03)
     assert served.approximation["scanned"] < 0.05
     np.testing.assert_allclose(found["score"], large_model().predict(found), atol=1e-5)
-    seen = pd.DataFrame(large_model().recommend(USERS, 30, exclude_seen=False))
+    seen = large_model().recommend(USERS, 30, exclude_seen=False)
     assert share_found(served.recommend(USERS, 30, exclude_seen=False), seen) > 0.88
 
 
@@ -81,6 +81,14 @@ def test_lists_stay_full_and_keep_their_recall_under_any_filter(served, options)
     both = found.merge(allowed, on=["user", "item"])
     assert len(both) == len(found)
     np.testing.assert_allclose(both["score_x"], both["score_y"], rtol=1e-2, atol=1e-3)
+
+
+def test_an_unknown_user_gets_the_exact_list_and_a_visitor_a_good_one(served):
+    for options in ({}, {"k": 100}, {"where": {"brand": 3}}):
+        found, exact = (x.recommend(-1, **options) for x in (served, large_model()))
+        np.testing.assert_allclose(found["score"], exact["score"], rtol=1e-5)
+    visits = pd.DataFrame({"user": 10**6 + np.arange(300), "item": np.arange(300) * 19})
+    assert share_found(*(x.recommend(history=visits) for x in (served, large_model()))) > 0.85
 
 
 def test_a_row_is_answered_as_if_it_were_alone(served):

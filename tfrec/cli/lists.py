@@ -31,6 +31,8 @@ def recommend(arguments: Namespace) -> None:
     if arguments.user_ids:
         users = words.user_ids(arguments.user_ids, data)
     elif arguments.basket:
+        if arguments.shard:
+            raise ValueError("--basket with no --users makes one list, which --shard can't split.")
         _write([model.recommend(None, arguments.k, **options)], arguments.out)
         return
     else:

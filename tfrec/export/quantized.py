@@ -7,11 +7,11 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
+from tfrec.data.mapped import chunks
 from tfrec.ranking.tables import Table
 
 NARROW = 8  # a table with fewer columns is not worth quantising
 SMALL_KERNEL = 1_024  # nor is a dense layer with fewer weights
-FLOATS_AT_ONCE = 2**20
 _PER_CHANNEL_DEQUANTIZE = 5  # the first version of that operator with a scale for each row
 
 
@@ -19,7 +19,7 @@ class Int8Table(Table):
     """A table in one byte per number, with a scale for each row and each column."""
 
     def __init__(self, values: np.ndarray) -> None:
-        parts = np.array_split(values, 1 + values.size // FLOATS_AT_ONCE)
+        parts = [values[rows] for rows in chunks(*values.shape)]
         mean, largest = values.mean(0, np.float64), np.maximum(values.max(0), -values.min(0))
         spread = np.sqrt(sum(np.square(x - mean).sum(0) for x in parts) / len(values))
         # Columns first: a bias is far larger than the numbers beside it.

@@ -6,12 +6,14 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from tfrec.ranking.arguments import RequestBatches
 from tfrec.ranking.clusters import ClusterIndex
 from tfrec.ranking.filters import Filters, RuleBatches
 from tfrec.ranking.pipeline import Pipeline
+from tfrec.ranking.request import ANY_TIME, LATEST
 from tfrec.ranking.tables import Table
 from tfrec.ranking.top_k import take
 
@@ -66,11 +68,16 @@ def approximated(
         raise ValueError("An approximate search needs three users or more, to measure its recall.")
     testing, tuning, typical = np.array_split(users[: 3 * SAMPLED_USERS], 3)
 
-    index = ClusterIndex(items, stage.vectors, _queries(exact, typical))
     first = max(k, exact.n_candidates)
     depths = [min(first * LEVEL_STEP**n, len(items)) for n in range(N_LEVELS)]
+    # The unknown user's lists for now and for any time, taken in turns.
+    popular = _lists(
+        exact, "first_stage", np.zeros(2, np.int32), depths[-1], exclude, [LATEST, ANY_TIME]
+    )
+    popular = pd.unique(popular.T[popular.T > 0])
+    index = ClusterIndex(items, stage.vectors, _queries(exact, typical), popular)
     best = _lists(exact, "first_stage", tuning, depths[-1], exclude)
-    ranks = _block_ranks(index, _queries(exact, tuning), best, exact.width)
+    ranks = _block_ranks(index, _queries(exact, tuning), best)
     probes = np.maximum.accumulate([_probes_needed(ranks[:, :x], recall) for x in depths])
     scanned = probes * index.members.shape[1] / len(items)
     n_levels = max(1, int(np.sum(scanned <= MAX_SCANNED)))
@@ -85,11 +92,11 @@ def approximated(
     return pipeline, report
 
 
-def _batches(pipeline: Pipeline, users: np.ndarray) -> RequestBatches:
+def _batches(pipeline: Pipeline, users: np.ndarray, at: Any = LATEST) -> RequestBatches:
     """Requests by index, which may be the unknown user's."""
     ids = pipeline.data.users.vocabulary.ids
     asked = RequestBatches(pipeline, ids[np.maximum(users, 1) - 1] if len(ids) else None)
-    asked.users, asked.at = users, np.full(len(users), np.nan)
+    asked.users, asked.at = users, np.full(len(users), at)
     return asked
 
 
@@ -102,9 +109,11 @@ def _queries(pipeline: Pipeline, users: np.ndarray) -> np.ndarray:
     return queries
 
 
-def _lists(pipeline: Pipeline, method: str, users: np.ndarray, k: int, exclude: Any) -> np.ndarray:
+def _lists(
+    pipeline: Pipeline, method: str, users: np.ndarray, k: int, exclude: Any, at: Any = LATEST
+) -> np.ndarray:
     """Each user's k unseen items, padded with 0."""
-    asked = _batches(pipeline, users)
+    asked = _batches(pipeline, users, at)
     rules = RuleBatches(pipeline, Filters(1, True, exclude=exclude), asked.ids, "item")
 
     def answer(rows: np.ndarray) -> np.ndarray:
@@ -117,14 +126,10 @@ def _lists(pipeline: Pipeline, method: str, users: np.ndarray, k: int, exclude: 
     return lists
 
 
-def _block_ranks(
-    index: ClusterIndex, queries: np.ndarray, lists: np.ndarray, width: int
-) -> np.ndarray:
+def _block_ranks(index: ClusterIndex, queries: np.ndarray, lists: np.ndarray) -> np.ndarray:
     """How many blocks each query must score to reach each item of its list, or 0 for padding."""
-    members, block_of = index.members.view(), np.zeros(width, np.int32)
-    block_of[members] = np.arange(len(members))[:, None]
     order = tf.argsort(index.block_scores(queries), direction="DESCENDING", stable=True)
-    return np.where(lists > 0, take(tf.argsort(order), block_of[lists]) + 1, 0)
+    return np.where(lists > 0, take(tf.argsort(order), index.block_of[lists]) + 1, 0)
 
 
 def _probes_needed(ranks: np.ndarray, recall: float) -> int:

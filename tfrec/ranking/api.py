@@ -91,12 +91,15 @@ class Verbs:
             reasons: True adds the column `reason`. "structured" also adds what it is worded from:
                 `reason_kind`, `reason_item`, `reason_item_2`, `reason_feature`, `reason_value` and
                 `reason_days`.
-            shard: In place of `users`, `(2, 8)` is the second of eight equal parts of all known
-                users, so that separate processes can share the work.
+            shard: In place of `users` and `history`, `(2, 8)` is the second of eight equal parts of
+                all known users, so that separate processes can share the work.
         """
         if shard is not None:
-            if users is not None:
-                raise ValueError("shard is a part of all known users. Give it or users, not both.")
+            if users is not None or history is not None:
+                raise ValueError(
+                    "shard is a part of all known users, so it takes neither users nor a history. "
+                    "With those, give each process its own users."
+                )
             users = shard_of(self.data.users.vocabulary.ids.sort_values(), shard)
         filters = Filters(k, exclude_seen, candidates, exclude, where, at_most, boost)
         return verbs.recommend(

@@ -15,7 +15,8 @@ import tensorflow as tf
 from tfrec.ranking.attributes import ORDERED, numbered_attributes
 from tfrec.ranking.request import AT_MOST, BOOST, IS, MAX, MIN, Conditions
 from tfrec.ranking.tables import Table, UserLists
-from tfrec.ranking.top_k import RULED_OUT, cells, overwrite, padded_width, sizes_may_change, take
+from tfrec.ranking.top_k import RULED_OUT, cells, padded_width, sizes_may_change, take, write_cells
+from tfrec.tensors import array_view
 
 # The largest factor, also of several boosts together. A ruled-out score divided by it is still
 # far below any real one.
@@ -125,7 +126,7 @@ class AttributeTables:
             items = tf.reshape(items, [tf.shape(values)[0], -1])
             logs = self.log_factors(conditions, items)
             items += tf.zeros([tf.shape(scores)[0], 1], tf.int32)
-            return overwrite(scores, items, boosted(take(scores, items), logs, scale))
+            return write_cells(scores, items, boosted(take(scores, items), logs, scale))
 
         n_read = tf.reduce_max(lengths.rows(values))
         return tf.cond(
@@ -138,7 +139,7 @@ class AttributeTables:
     def _holders(self) -> tuple[UserLists, Table]:
         """The items that have each value of each attribute in turn, and how many they are."""
         with tf.init_scope():
-            codes = self.codes.view()
+            codes = array_view(self.codes.values())
             slots, items = np.nonzero(codes)
             firsts = (self._number_ends - self.n_codes)[self.attribute_of_slot]
             values = firsts[slots] + codes[slots, items]

@@ -15,6 +15,7 @@ from tfrec.ranking.interface import Encoded, Scoring, head_inputs
 from tfrec.ranking.request import LATEST, Request
 from tfrec.ranking.tables import Catalogue, Table, UserLists
 from tfrec.ranking.top_k import RULED_OUT, add_to_cells, padded_width
+from tfrec.tensors import array_view
 from tfrec.tracing import Traced
 
 MAX_SCORES = 2**25  # in one batch, so 128 MB
@@ -121,7 +122,7 @@ class Scorer:
         return self.items["similar" if "similar" in self.items else "vector"]
 
     def _inverse_lengths(self) -> np.ndarray:
-        vectors = self.similarity_table.view()
+        vectors = array_view(self.similarity_table.values())
         return np.maximum(np.einsum("nd,nd->n", vectors, vectors), 1e-24) ** -0.5
 
     def _state_arrays(self) -> dict[str, np.ndarray]:

@@ -45,10 +45,6 @@ class Table:
     def values(self) -> tf.Tensor:
         return tf.convert_to_tensor(self._variable)
 
-    def view(self) -> np.ndarray:
-        """The values, read-only and not copied."""
-        return array_view(self._variable)
-
     def rows(self, indices: tf.Tensor) -> tf.Tensor:
         # Gathering from the variable itself would make every later read of it a copy.
         return tf.gather(self.values(), indices)

@@ -42,7 +42,7 @@ def rule_out(scores: tf.Tensor, denied: tf.Tensor, in_place: bool) -> tf.Tensor:
     ruled_out = tf.fill(tf.shape(denied), RULED_OUT)
     if not in_place:
         return tf.tensor_scatter_nd_add(scores, cells(denied), ruled_out)
-    return overwrite(scores, denied, ruled_out)
+    return write_cells(scores, denied, ruled_out)
 
 
 def add_to_cells(
@@ -51,10 +51,10 @@ def add_to_cells(
     """Adds a term to each of a row's columns. Only a column whose term is 0 may repeat."""
     if not in_place:
         return tf.tensor_scatter_nd_add(scores, cells(columns), terms)
-    return overwrite(scores, columns, take(scores, columns) + terms)
+    return write_cells(scores, columns, take(scores, columns) + terms)
 
 
-def overwrite(scores: tf.Tensor, columns: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
+def write_cells(scores: tf.Tensor, columns: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
     """Writes to each row's columns in place. A column that repeats must get one value."""
     places = columns + tf.expand_dims(tf.range(tf.shape(columns)[0]), 1) * tf.shape(scores)[1]
     x, i, v = (tf.reshape(values, [-1]) for values in (scores, places, new))
