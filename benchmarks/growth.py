@@ -13,19 +13,22 @@ from tfrec.models import AFM, ALS, Popularity
 RUNS = (
     (Popularity, {}),
     (ALS, {"epochs": 2}),
-    (AFM, {"epochs": 1, "steps_per_epoch": 200}),
+    (AFM, {"epochs": 1, "steps_per_epoch": 400}),
 )
 TIMED_STEPS = 60
 
 
 def catching_up():
-    """CPU seconds from a DataFrame of ten million events to a model, trained only briefly."""
+    """The time from a DataFrame of ten million events to a model, trained only briefly."""
     train, test = generated_split("10m")
     for kind, options in RUNS:
-        started = time.process_time()
+        started, cpu_started = time.perf_counter(), time.process_time()
         model = kind(tfrec.Dataset(train))
         model.fit(verbose=0, **options)
-        spent = {"CPU seconds": time.process_time() - started}
+        spent = {
+            "seconds": time.perf_counter() - started,
+            "CPU seconds": time.process_time() - cpu_started,
+        }
         found = tfrec.evaluate(model, tfrec.Dataset(test), "recall@100")
         report(f"{kind.__name__}, {options}", spent | found)
     report("implicit, its defaults", run_implicit(train, test))
@@ -36,7 +39,7 @@ def epoch_growth():
     for size in ("1m", "10m"):
         model, stamps = AFM(tfrec.Dataset(generated_split(size)[0])), []
         clock = keras.callbacks.LambdaCallback(
-            on_train_batch_end=lambda *_, stamps=stamps: stamps.append(time.process_time())
+            on_train_batch_end=lambda batch, logs, stamps=stamps: stamps.append(time.process_time())
         )
         model.fit(epochs=1, steps_per_epoch=TIMED_STEPS, callbacks=[clock], verbose=0)
         batches, rng = (

@@ -6,6 +6,7 @@ events, so they have no name: they are gone when the process ends, however it en
 
 import mmap
 import tempfile
+import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,6 +21,7 @@ MAPPED_BYTES = 2**24  # a smaller array stays in memory
 CHUNK_ROWS = 2**19  # few enough that a chunk's own arrays do
 
 _maps: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
+_maps_lock = threading.Lock()  # columns are converted, and batches built, in other threads
 
 
 class Spool:
@@ -53,7 +55,7 @@ class Spool:
         first, *others = self._pieces
         if self._file is None:
             return np.concatenate(self._pieces) if others else first
-        with closing(self._file):
+        with closing(self._file), _maps_lock:
             _maps.add(pages := mmap.mmap(self._file.fileno(), 0))
         release()
         return np.ndarray((self._n_rows, *first.shape[1:]), first.dtype, pages)
@@ -104,5 +106,6 @@ def release() -> None:
     """Hands the pages that have been read back to the system's file cache. No value changes."""
     pa.default_memory_pool().release_unused()
     if hasattr(mmap, "MADV_DONTNEED"):  # Windows has no such call
-        for pages in list(_maps):
-            pages.madvise(mmap.MADV_DONTNEED)
+        with _maps_lock:
+            for pages in _maps:
+                pages.madvise(mmap.MADV_DONTNEED)
