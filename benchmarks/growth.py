@@ -13,7 +13,7 @@ from tfrec.models import AFM, ALS, Popularity
 RUNS = (
     (Popularity, {}),
     (ALS, {"epochs": 2}),
-    (AFM, {"epochs": 1, "steps_per_epoch": 400}),
+    (AFM, {"epochs": 1, "steps_per_epoch": 200}),
 )
 TIMED_STEPS = 60
 
