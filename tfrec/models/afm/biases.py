@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrec.data.entities import Entities
+from tfrec.data.mapped import joined
 from tfrec.layers import VariationalEmbedding
 from tfrec.models.afm import effects
 from tfrec.models.afm.batches import shared_values
@@ -157,14 +158,22 @@ def parts_of_ratings(model: "AFM", inputs: dict, cells: tf.Tensor) -> tuple[tf.T
 def _fitted_ratings(model: "AFM") -> list[np.ndarray]:
     """For each rating: user, item, the rating less the user's terms, match, gain and weight."""
     batches = model.batches(model.data, model.data.events.trained, None)
-    rng, found = np.random.default_rng(model.seed), []
-    for runs in batches.plan(rng):
+    rng = np.random.default_rng(model.seed)
+
+    def of_block(runs: np.ndarray) -> dict[str, np.ndarray]:
         inputs, targets = batches.build(runs, rng)
         row, column = targets["cells"].T
         offset, match, gain, precision = (
             x.numpy()
             for x in model.rating_parts(as_inputs(inputs), targets["cells"].astype(np.int32))
         )
-        ratings, weights = targets["rating"] - offset, targets["rating_weight"] * precision
-        found.append((inputs["user"][row], inputs["item"][column], ratings, match, gain, weights))
-    return [np.concatenate(values) for values in zip(*found, strict=True)]
+        return {
+            "user": inputs["user"][row],
+            "item": inputs["item"][column],
+            "rating": targets["rating"] - offset,
+            "match": match,
+            "gain": gain,
+            "weight": targets["rating_weight"] * precision,
+        }
+
+    return list(joined(map(of_block, batches.plan(rng))).values())
