@@ -69,6 +69,7 @@ nav:
       - docs/own-model.md
   - Measurements:
       - docs/benchmarks.md
+      - docs/speed.md
   - Notebooks:
       - notebooks/README.md
       - notebooks/from_sales_file_to_email.ipynb
