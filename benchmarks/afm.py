@@ -1,5 +1,9 @@
 """AFM beside myFM, Surprise, EASE and iALS."""
 
+from itertools import combinations
+
+import numpy as np
+
 from benchmarks import tasks
 from benchmarks.harness import SEEDS, main, measure, peer, report
 from tfrec import datasets
@@ -39,29 +43,55 @@ def speed():
     report("myFM, fold 1", peer("ratings.myfm", task))
 
 
+def yelp():
+    report("AFM, Yelp", (measure(AFM, tasks.yelp(), seed=seed) for seed in SEEDS))
+    report("myFM, Yelp", peer("ratings.myfm", tasks.yelp()))
+
+
+def _agreement(one: np.ndarray, other: np.ndarray) -> dict:
+    """How alike two models' attention is, for the same users."""
+    personal = [(x - x.mean(0)).ravel() for x in (one, other)]
+    return {
+        "share that moves": np.abs(one - other).sum(1).mean() / 2,
+        "same first field": np.mean(one.argmax(1) == other.argmax(1)),
+        "personal correlation": np.corrcoef(personal)[0, 1],
+    }
+
+
+def _ablation(name: str, task: tasks.Task) -> list[AFM]:
+    """Reports the gate beside uniform attention, and returns the models with the gate."""
+    models = []
+
+    def kept(*arguments, **options):
+        models.append(AFM(*arguments, **options))
+        return models[-1]
+
+    report(f"{name}, gate", (measure(kept, task, seed=seed) for seed in SEEDS))
+    report(
+        f"{name}, uniform", (measure(AFM, task, attention="uniform", seed=seed) for seed in SEEDS)
+    )
+    users = task.train.interactions[task.train.columns.user].unique()
+    shares = [model.attention(users).to_numpy() for model in models]
+    report(f"{name}, two seeds", (_agreement(*pair) for pair in combinations(shares, 2)))
+    return models
+
+
 def attention():
+    _ablation("Yelp", tasks.yelp())
+    _ablation("ml-latest-small", tasks.small_ratings())
+    _ablation("ML-100K fold 1", tasks.ratings(1))
     shop = datasets.shop()
     planted = tasks.Task(*shop.rating_data().split_random(0.2), ["rmse", "ndcg@10"])
-    for name, task in (("shop", planted), ("ml-latest-small", tasks.small_ratings())):
-        for kind in ("gate", "uniform"):
-            report(
-                f"{name}, {kind}", (measure(AFM, task, attention=kind, seed=seed) for seed in SEEDS)
-            )
-    report(
-        "ML-100K fold 1, uniform",
-        (measure(AFM, tasks.ratings(1), attention="uniform", seed=seed) for seed in SEEDS),
-    )
-    report("ML-100K fold 1, MLP", measure(AFM, tasks.ratings(1), interaction="mlp"))
-    model = AFM(planted.train)
-    model.fit(verbose=0)
-    shares = model.attention(shop.users["user"])
+    shares = _ablation("shop", planted)[0].attention(shop.users["user"])
     causes = shop.users["chooses_by"].to_numpy()
-    print(
-        shares.groupby(causes).mean().round(2),
-        "\nright field first:",
-        (shares.idxmax(axis=1) == causes).mean(),
-    )
+    print(shares.groupby(causes).mean().round(2))
+    print("right field first:", (shares.idxmax(axis=1) == causes).mean())
+
+
+def mlp():
+    runs = (measure(AFM, tasks.ratings(1), interaction="mlp", seed=seed) for seed in SEEDS)
+    report("ML-100K fold 1, MLP", runs)
 
 
 if __name__ == "__main__":
-    main(accuracy, speed, attention)
+    main(accuracy, yelp, speed, attention, mlp)

@@ -2,10 +2,8 @@
 
 from itertools import product
 
-from matplotlib import pyplot
-
 from benchmarks import tasks
-from benchmarks.harness import ROOT, SEEDS, main, measure, peer, report
+from benchmarks.harness import SEEDS, main, measure, peer, report
 from tfrec.models import KTGAN, Popularity
 
 NAMES = ("ML-100K likes", "Last.fm")
@@ -14,6 +12,7 @@ COMPARISONS = {
     "no game": (KTGAN, {"training": "likelihood"}),
     "KGAN (no tags)": (KTGAN, {"start": "knowledge"}),
     "IRGAN (random start)": (KTGAN, {"start": "random"}),
+    "the game alone": (KTGAN, {"likelihood": 0}),
     "cosine": (KTGAN, {"training": "cosine"}),
     "popularity": (Popularity, {}),
 }
@@ -45,49 +44,15 @@ def speed():
     report("ML-100K likes, both phases", measure(KTGAN, tasks.likes(NAMES[0])))
 
 
-def curve():
-    """One seed at each share. Draws docs/images/ktgan-shares.png."""
-    parts = (0.05, 0.1, 0.3, 1)
-    figure, panels = pyplot.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
-    for name, panel in zip(NAMES, panels, strict=True):
-        for label, (kind, options) in COMPARISONS.items():
-            if label.startswith("KGAN") and not tasks.likes(name).options:
-                continue  # with no tags, it is KTGAN
-            found = [
-                report(
-                    f"{name}, {part:.0%}, {label}",
-                    measure(kind, tasks.likes(name, part), **options),
-                )["ndcg@10"]
-                for part in parts
-            ]
-            panel.plot(
-                parts,
-                found,
-                marker="o",
-                label=label,
-                color=f"C{list(COMPARISONS).index(label)}",
-                linestyle="--" if label == "no game" else "-",
-            )
-        panel.set(
-            title=name, xscale="log", xlabel="Share of the training data", ylabel="NDCG@10", ylim=0
+def ablation():
+    for part, name, (label, (kind, options)) in product((0.1, 1), NAMES, COMPARISONS.items()):
+        if label.startswith("KGAN") and not tasks.likes(name).options:
+            continue  # with no tags, it is KTGAN
+        runs = (
+            measure(kind, tasks.likes(name, part, seed), seed=seed, **options) for seed in SEEDS
         )
-        panel.set_xticks(parts, [f"{part:.0%}" for part in parts])
-        panel.minorticks_off()
-    figure.legend(*panels[1].get_legend_handles_labels(), loc="outside right center", frameon=False)
-    figure.savefig(ROOT / "docs" / "images" / "ktgan-shares.png", dpi=100)
-
-
-def game():
-    for name in NAMES:
-        report(
-            f"{name}, no game",
-            (
-                measure(KTGAN, tasks.likes(name, 1, seed), seed=seed, training="likelihood")
-                for seed in SEEDS
-            ),
-        )
-        report(f"{name}, the game alone", measure(KTGAN, tasks.likes(name), likelihood=0))
+        report(f"{name}, {part:.0%}, {label}", runs)
 
 
 if __name__ == "__main__":
-    main(accuracy, speed, curve, game)
+    main(accuracy, speed, ablation)

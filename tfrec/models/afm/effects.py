@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-SWEEPS = 6
+SWEEPS = 12
 CG_STEPS = 10  # in each sweep, from where the one before it stopped
 FIRST_VARIANCE = 0.05  # of every prior, as a share of the ratings'. It counts as one observation.
 GAIN_RANGE = (0.1, 3.0)
@@ -104,6 +104,8 @@ def solve(
 
         rest, square = targets - intercept - user, item**2 + items.uncertainty()
         extra = extra_gain.update(precision * (item * rest - square), precision * square)
+        # Treating gains and biases as independent understates the spread of the gains.
+        extra_gain.own.prior = extra_gain.own.prior.clip(FIRST_VARIANCE)
         # The matches were fitted to these very ratings, so they would raise everyone's gain.
         gains = np.clip(1 + extra_gain.own.mean - extra.mean(), *GAIN_RANGE)
         gain = gains.astype(np.float32)[users.rows]

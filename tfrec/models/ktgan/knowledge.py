@@ -37,7 +37,7 @@ def _centred(vectors: np.ndarray) -> np.ndarray:
 def _with_topics(vectors: np.ndarray, bags: sparse.csr_array, seed: int) -> np.ndarray:
     """Blends the tags' skip-gram vectors with their loadings in an SVD of the TF-IDF of the bags.
 
-    Skip-gram places rare tags well, and the SVD tells common ones apart.
+    The two make different mistakes, and with few events the blend ranks better than either.
     """
     bags = bags[np.flatnonzero(np.diff(bags.indptr))]
     holders, dim = np.bincount(bags.indices, minlength=bags.shape[1]), vectors.shape[1]
