@@ -15,7 +15,6 @@ from benchmarks.timing import latencies
 from tfrec.export.archive import session
 from tfrec.models import DUMN
 
-CALLS = 30
 LOGS = ("KuaiRand", "movie feedback")
 VARIANTS = {
     "all parts": (DUMN, {}),
@@ -77,18 +76,11 @@ def speed():
 
 
 def _with_speed(kind, task, **options):
-    """The AUCs, and the processor's time for `fit` and for one user's 500 candidates."""
+    """The AUCs, and the processor's time for `fit`."""
     started = time.process_time()
     model = kind(task.train, **options)
     model.fit(epochs=2, verbose=0)
     results = {"fit, s": time.process_time() - started}
-    user = task.train.interactions["userId"].mode()[:1]
-    candidates = task.train.items["movieId"][:500]
-    model.recommend(user, candidates=candidates)
-    started = time.process_time()
-    for _ in range(CALLS):
-        model.recommend(user, candidates=candidates)
-    results["request, ms"] = (time.process_time() - started) * 1_000 / CALLS
     return tfrec.evaluate(model, task.test, ["auc", "user_auc"]) | results
 
 
