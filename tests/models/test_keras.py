@@ -99,7 +99,7 @@ def test_summaries_show_names_that_mean_something():
         "user_tower",
         "head",
         "clicks",
-        "click_memory",
+        "memory_entries",
         "orthogonal_mapping",
     ):
         assert name in "".join(lines)

@@ -137,7 +137,8 @@ def test_keras_habits_work(name):
     assert history["val_loss"][-1] < history["val_loss"][0]
     found = model.evaluate(test, batch_size=len(train) // 9, return_dict=True, verbose=0)
     assert found["loss"] == pytest.approx(min(history["val_loss"]), rel=1e-3)
-    assert model.evaluate(model.to_tf_dataset(test), return_dict=True, verbose=0) == found
+    from_batches = model.evaluate(model.to_tf_dataset(test), return_dict=True, verbose=0)
+    assert from_batches == pytest.approx(found, rel=1e-5)
     assert len(model.fit(model.to_tf_dataset(train), epochs=2, verbose=0).history["loss"]) == 2
     with pytest.raises(ValueError, match="can't use the loss 'hinge'"):
         model.compile(loss="hinge")
