@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -10,6 +11,15 @@ hypothesis.settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, database=None
 )
 hypothesis.settings.load_profile("quick")
+gc.set_threshold(50_000, 20, 20)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _collect_garbage_once():
+    """Traced graphs are millions of objects, which Python would scan again and again."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
