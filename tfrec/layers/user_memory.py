@@ -38,7 +38,7 @@ class UserMemory(keras.layers.Layer):
         Without targets, the new state, of shape (batch, n_slots, kinds * (dim + 1)). With them, r
         and then log(1 + n), for each kind in turn, of shape (batch, n_targets, kinds * (dim + 1)).
 
-    Example:
+    Examples:
         >>> memory = UserMemory(16)
         >>> state = memory(last_year, was_clicked)
         >>> reads = memory(today, is_clicked, state, candidates)
@@ -89,10 +89,9 @@ class UserMemory(keras.layers.Layer):
             visible = tf.range(tf.shape(events)[1]) >= tf.expand_dims(newer, 2)
             values = _values(events, marks)
             sums += batch_matmul(overlap * tf.cast(visible, tf.float32), values)
-        width = self._width(marks, state)
         sums, counts = tf.split(tf.reshape(sums, [-1, self.dim + 1]), [self.dim, 1], 1)
         reads = tf.concat([sums / (counts + 1), tf.math.log(counts + 1)], 1)
-        return tf.reshape(reads, [-1, tf.shape(targets)[1], width])
+        return tf.reshape(reads, [-1, tf.shape(targets)[1], self._width(marks, state)])
 
     def _width(self, marks: Any, state: Any) -> int:
         return marks.shape[2] * (self.dim + 1) if state is None else state.shape[2]

@@ -66,16 +66,13 @@ def written(
     event, kind_of = np.concatenate(events)[order], np.concatenate(kinds)[order]
     offsets = group_offsets(owner, len(users))
     starts, lengths = offsets[:-1], np.diff(offsets)
-
-    def states(rows: np.ndarray) -> np.ndarray:
-        padded = (pad_rows(x, starts[rows], lengths[rows]) for x in (event, kind_of))
-        marks = np.eye(len(cuts) + 1, dtype=np.float32)[:, 1:]  # kind 0 is padding
-        return write(next(padded), marks[next(padded)])
+    marks_of = np.eye(len(cuts) + 1, dtype=np.float32)[:, 1:]  # kind 0 is padding
 
     empty = write(np.zeros((1, 1), int), np.zeros((1, 1, len(cuts)), np.float32))
     table = np.zeros((len(users) + 1, *empty.shape[1:]), np.float32)
     for rows in batches_by_length(lengths, MOST_USERS, MOST_ENTRIES):
-        table[rows + 1] = states(rows)
+        row_events, row_kinds = (pad_rows(x, starts[rows], lengths[rows]) for x in (event, kind_of))
+        table[rows + 1] = write(row_events, marks_of[row_kinds])
     for row in np.flatnonzero(~is_first) + 1:
         table[row] += table[row - 1]
     return States((np.cumsum(has_old) * has_old).astype(np.int32), table)
