@@ -47,4 +47,14 @@ def overwrite(variable: Any, values: Any) -> None:
         variable.assign(np.asarray(values))
         return
     for start in range(0, len(values), n_rows):
-        variable.value[start : start + n_rows].assign(values[start : start + n_rows])
+        block = np.asarray(values[start : start + n_rows], variable.dtype)
+        bounds = {"begin": [start], "end": [start + len(block)], "strides": [1]}
+        tf.raw_ops.ResourceStridedSliceAssign(
+            ref=variable.handle, value=shared_tensor(block), **bounds
+        )
+    share_reads(variable)
+
+
+def share_reads(variable: Any) -> None:
+    """Call this after writing to part of a variable. Each read would otherwise copy all of it."""
+    tf.raw_ops.DisableCopyOnRead(resource=variable.handle)

@@ -26,8 +26,8 @@ class Tilted(Popularity):
         self.given.append(data)
         super().__init__(data)
 
-    def item_tables(self):
-        tables = super().item_tables()
+    def item_tables(self, **options):
+        tables = super().item_tables(**options)
         return tables | {"vector": self.sign * tables["vector"]}
 
 

@@ -13,7 +13,7 @@ from tests import timed_logs
 from tests.support import SHOP, all_scores, assert_same_lists
 from tfrec.data.encoded import EncodedData
 from tfrec.models import AFM, ALS, BuyAgain, Popularity, Trending
-from tfrec.models.time_terms.exposure import Exposure
+from tfrec.models.time_terms.exposure import Exposure, log_lifts
 
 DAY = pd.Timedelta(days=1)
 USERS = [1, 2, 3]
@@ -244,8 +244,8 @@ def test_exposure_is_an_items_lift_in_the_times_of_a_user():
     counts = pd.crosstab(items, spells)
     lifts = (counts + 1) / (np.outer(counts.sum(axis=1), counts.sum()) / len(items) + 1)
     expected = np.log(lifts.T.loc[spells].groupby(users).mean())
-    found = Exposure.of(data).log_lifts(expected.index.to_numpy(), expected.columns.to_numpy())
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+    block = Exposure.of(data).of_block(expected.index.to_numpy(), expected.columns.to_numpy())
+    np.testing.assert_allclose(log_lifts(block), expected, atol=1e-4)
 
 
 def test_an_interrupted_fit_resumes_to_the_same_model(tmp_path):

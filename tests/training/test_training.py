@@ -42,6 +42,24 @@ def test_rows_follow_adam_without_momentum_and_repeats_are_summed():
     np.testing.assert_allclose(dense, dense_twin, atol=1e-4)
 
 
+def test_a_step_touches_a_table_only_after_the_layers_have_read_it():
+    """TensorFlow would otherwise copy the whole table, in the steps where the two overlap."""
+    table, optimizer = keras.Variable(np.ones((9, 2), np.float32)), RowAdam()
+    optimizer.build([table], [table])
+
+    @tf.function(autograph=False)
+    def step(ids):
+        with tf.GradientTape() as tape:
+            loss = tf.nn.l2_loss(tf.gather(tf.convert_to_tensor(table), ids, name="layer"))
+        optimizer.apply(tape.gradient(loss, [table]), [table])
+
+    graph = step.get_concrete_function(tf.constant([1, 2])).graph
+    handle = graph.get_operation_by_name("layer").inputs[0].op.inputs[0]
+    gathers = [op.name for op in handle.consumers() if op.type == "ResourceGather"]
+    needed = tf.compat.v1.graph_util.extract_sub_graph(graph.as_graph_def(), gathers)
+    assert "layer" in [node.name for node in needed.node]
+
+
 def test_keras_optimizers_get_each_id_once():
     summed = sum_repeats(
         tf.IndexedSlices(tf.constant([[1.0], [2.0], [4.0]]), tf.constant([5, 3, 5]))

@@ -6,6 +6,7 @@ import numpy as np
 
 from tfrec.data.arrays import group_offsets, sort_order, user_time_keys
 from tfrec.data.events import Events
+from tfrec.data.mapped import chunks, group_chunks, joined, stored
 
 KINDS = ("click", "unclick", "like", "dislike")
 
@@ -18,7 +19,7 @@ class Stream:
         keys: Their `user_time_keys`.
         offsets: Where each user's entries start.
         event: The event that each came from.
-        place: Its place among the entries of all kinds.
+        place: Puts one user's entries of all kinds in order.
     """
 
     keys: np.ndarray
@@ -28,9 +29,7 @@ class Stream:
 
     def count_before(self, users: np.ndarray, times: np.ndarray) -> np.ndarray:
         """How many of each user's entries are strictly earlier than the time."""
-        return (
-            np.searchsorted(self.keys, user_time_keys(users, times)) - self.offsets[users]
-        ).astype(np.int32)
+        return _count_before(self.keys, self.offsets, users, times)
 
 
 def streams(events: Events, n_users: int) -> dict[str, Stream]:
@@ -39,32 +38,39 @@ def streams(events: Events, n_users: int) -> dict[str, Stream]:
     Feedback enters at its own time. An impression is an unclick if it had no click before the
     user's next impression, which is all that could be known then.
     """
-    shown, never = events.columns["time"], np.full(len(events), np.nan)
-    order = events.order
-    keys = user_time_keys(events.user[order], shown[order])
+    parts = group_chunks(group_offsets(events.user, n_users))
+    found = joined(_entries(events, events.order[part]) for part in parts)
+
+    def stream(kind: str) -> Stream:
+        keys, event, place = (found[f"{kind}/{name}"] for name in ("keys", "event", "place"))
+        return Stream(keys, group_offsets(events.user[event], n_users), event, place)
+
+    return {kind: stream(kind) for kind in KINDS}
+
+
+def _entries(events: Events, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """The streams' columns for these rows, which are all of some users', by user and time."""
+    users, items, shown = events.user[rows], events.item[rows], events.columns["time"][rows]
+    keys = user_time_keys(users, shown)
     following = np.append(keys, -1)[np.searchsorted(keys, keys, side="right")]
-    next_shown = np.empty(len(events))
-    next_shown[order] = np.where(following.real == keys.real, following.imag, np.inf)
-    known_at = {kind: events.columns.get(kind, never) for kind in KINDS}
-    known_at["unclick"] = np.where(known_at["click"] < next_shown, np.nan, shown)
+    next_shown = np.where(following.real == keys.real, following.imag, np.inf)
+    known_at = np.full((len(KINDS), len(rows)), np.nan)
+    for times, kind in zip(known_at, KINDS, strict=True):
+        if kind == "unclick":
+            times[:] = np.where(known_at[KINDS.index("click")] < next_shown, np.nan, shown)
+        elif kind in events.columns:
+            times[:] = events.columns[kind][rows]
 
-    rows = [order[~np.isnan(known_at[kind][order]) & (events.item[order] > 0)] for kind in KINDS]
-    event = np.concatenate(rows).astype(np.int32)
-    kinds = np.repeat(np.arange(4, dtype=np.int8), [len(x) for x in rows])
-    times = np.concatenate([known_at[kind][x] for kind, x in zip(KINDS, rows, strict=True)])
-    merged = sort_order(events.user[event], times, events.item[event])
-    event, kinds, times = event[merged], kinds[merged], times[merged]
-    users = events.user[event]
-
-    def stream(place: np.ndarray) -> Stream:
-        return Stream(
-            user_time_keys(users[place], times[place]),
-            group_offsets(users[place], n_users),
-            event[place],
-            place,
-        )
-
-    return {kind: stream(np.flatnonzero(kinds == number)) for number, kind in enumerate(KINDS)}
+    kinds, source = np.nonzero(~np.isnan(known_at) & (items > 0))
+    times = known_at[kinds, source]
+    merged = sort_order(users[source], times, items[source])
+    kinds, source, times = kinds[merged], source[merged], times[merged]
+    columns = {}
+    for number, kind in enumerate(KINDS):
+        place = np.flatnonzero(kinds == number).astype(np.int32)
+        columns[f"{kind}/keys"] = user_time_keys(users[source[place]], times[place])
+        columns[f"{kind}/event"], columns[f"{kind}/place"] = rows[source[place]], place
+    return columns
 
 
 def earlier_totals(groups: np.ndarray, times: np.ndarray, known_at: np.ndarray) -> np.ndarray:
@@ -75,4 +81,14 @@ def earlier_totals(groups: np.ndarray, times: np.ndarray, known_at: np.ndarray) 
     happened = ~np.isnan(known_at)
     keys = np.sort(user_time_keys(groups[happened], known_at[happened]), kind="stable")
     starts = group_offsets(groups[happened], groups.max() + 1)
-    return (np.searchsorted(keys, user_time_keys(groups, times)) - starts[groups]).astype(np.int32)
+    return _count_before(keys, starts, groups, times)
+
+
+def _count_before(
+    keys: np.ndarray, offsets: np.ndarray, groups: np.ndarray, times: np.ndarray
+) -> np.ndarray:
+    counts = np.empty(len(groups), np.int32)
+    for rows in chunks(len(groups)):
+        ends = np.searchsorted(keys, user_time_keys(groups[rows], times[rows]))
+        counts[rows] = ends - offsets[groups[rows]]
+    return stored(counts)

@@ -138,7 +138,10 @@ def as_column(values: Any, name: str) -> pd.Series:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         values = values.to_pylist()
     many = pd.api.types.is_list_like(values)
-    return pd.Series(list(values) if many else [values], name=name, dtype=object)
+    cells = list(values) if many else [values]
+    if cells and all(type(x) in (int, np.int64) and -(2**63) <= x < 2**63 for x in cells):
+        return pd.Series(np.array(cells, np.int64), name=name, copy=False)
+    return pd.Series(cells, name=name, dtype=object)
 
 
 def hash_ids(ids: pd.Index) -> np.ndarray:

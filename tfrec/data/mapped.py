@@ -103,8 +103,9 @@ def _slices(bounds: list[int]) -> Iterator[slice]:
 
 
 def release() -> None:
-    """Hands the pages that have been read back to the system's file cache. No value changes."""
-    pa.default_memory_pool().release_unused()
+    """Hands freed memory, and the pages that have been read, back to the system."""
+    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):  # the latter is NumPy's too
+        pool.release_unused()
     if hasattr(mmap, "MADV_DONTNEED"):  # Windows has no such call
         with _maps_lock:
             for pages in _maps:

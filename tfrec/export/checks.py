@@ -59,7 +59,9 @@ def _answers(model: Recommender, lists: Verbs, k: int, exclude: Any) -> Iterator
     # The model always gets a history, if only an empty one, so that it traces half as many graphs.
     no_history: dict[str, Any] = {"history": [], "exclude": exclude}
     names, vocabulary = model.data.columns, model.data.items.vocabulary
-    users, items = model.data.users.vocabulary.ids[:3], vocabulary.ids[:20]
+    # A network that scores every item of a large catalogue is asked about one user.
+    users = model.data.users.vocabulary.ids[: min(3, lists.pipeline().users_at_once)]
+    items = vocabulary.ids[:20]
     listed, recent = {"candidates": items}, {"history": items[:2]}
     timed = {} if names.time is None else {"at": "any"}
     attributes = model.data.items.attributes.columns

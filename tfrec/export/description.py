@@ -10,7 +10,6 @@ from tfrec.data.fields import Field
 from tfrec.data.ids import Vocabulary
 from tfrec.export import context
 from tfrec.export.wire import unused_id
-from tfrec.ranking.attributes import attribute_kinds
 from tfrec.ranking.pipeline import Pipeline
 
 Description = dict[str, Any]
@@ -42,7 +41,7 @@ def describe(pipeline: Pipeline) -> Description:
         "takes_numbers": {role: _takes_numbers(x) for role, x in vocabularies.items()},
         "unknown_user": unused_id(data.users.vocabulary.ids),
         "item_name": None if data.items.names is None else data.items.names.name,
-        "attributes": list(attribute_kinds(data.items.attributes).items()),
+        "attributes": list(pipeline.attribute_kinds.items()),
         "predicts_from": _predicts_from(pipeline),
         "context": [
             {

@@ -4,6 +4,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from tfrec.tensors import overwrite
+
 # Log standard deviations are stored divided by this, so that they move faster than the means.
 _PACE = 3.0
 _FIRST_SPREAD = -0.5  # a row's log standard deviation at the start, relative to its prior's
@@ -91,7 +93,7 @@ class VariationalEmbedding(keras.layers.Layer):
         log_std = np.log(variance) / 2 - self.log_prior - _FIRST_SPREAD
         table[:, self.output_dim + column] = log_std / _PACE
         prior[:, column] = (np.log(prior_variance) / 2 - self.log_prior) / _PACE
-        self.embeddings.assign(table)
+        overwrite(self.embeddings, table)
         self.prior.assign(prior)
 
     def sample(self, mean: Any, std: Any) -> Any:

@@ -26,7 +26,7 @@ from tfrec.models.saving import Saving
 from tfrec.models.time_terms.learning import learning_time_terms
 from tfrec.models.time_terms.scorer import TimedScorer
 from tfrec.models.time_terms.terms import TimeTerms
-from tfrec.models.towers import Equations, Inputs, PicksInputs, Tower, Towers
+from tfrec.models.towers import Equations, Inputs, PicksInputs, Towers
 from tfrec.ranking import explanations, verbs
 from tfrec.ranking.api import Verbs
 from tfrec.ranking.arguments import RequestBatches
@@ -41,8 +41,6 @@ from tfrec.training.callbacks import check_finite
 from tfrec.training.inputs import EntityInputs, as_inputs
 from tfrec.training.roles import copy_weights
 from tfrec.training.trainer import Trainer, TrainingState
-
-TABLE_ROWS = 50_000  # that go through a tower at a time
 
 
 class Recommender(Verbs, Saving, PicksInputs, Trainer):
@@ -336,10 +334,10 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
         inputs = self.pipeline().run("encoded", batches.request(np.arange(len(batches))), "inputs")
         return {name: values for name, values in inputs.items() if name in self.user_tower.input}
 
-    def item_tables(self, items: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    def item_tables(self, items: Any = None, padding: int = 0) -> dict[str, np.ndarray]:
         inputs = EntityInputs("item", self.data.items, self.item_tower.input)
         items = np.arange(len(self.data.items)) if items is None else items
-        return _tables(self.item_tower, inputs, items)
+        return self.item_tower.tables(inputs, items, padding=padding)
 
     def user_tables(
         self, users: np.ndarray, features: sparse.csr_array | None = None
@@ -347,7 +345,7 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
         if self.profile_tower is None:
             return {}
         inputs = EntityInputs("user", self.data.users, self.profile_tower.input)
-        return _tables(self.profile_tower, inputs, users, features)
+        return self.profile_tower.tables(inputs, users, features)
 
     def context_fields(self) -> Fields:
         """The context features that requests to an export carry."""
@@ -412,18 +410,3 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
             unused.append("the graph")
         if unused and not self.is_baseline:
             warnings.warn(f"{type(self).__name__} can't use {', '.join(unused)}.", stacklevel=5)
-
-
-def _tables(
-    tower: Tower, inputs: EntityInputs, indices: np.ndarray, features: Any = None
-) -> dict[str, np.ndarray]:
-    """The tower's outputs for these items or users."""
-    tables = {
-        name: np.empty((len(indices), *x.shape[1:]), x.dtype) for name, x in tower.output.items()
-    }
-    for start in range(0, len(indices), TABLE_ROWS):
-        rows = slice(start, start + TABLE_ROWS)
-        given = inputs.rows(indices[rows], None if features is None else features[rows])
-        for name, values in tower.traced(as_inputs(given)).items():
-            tables[name][rows] = values
-    return tables

@@ -11,7 +11,7 @@ from tfrec.data.encoded import EncodedData, Scale
 from tfrec.data.events import Events
 from tfrec.data.mapped import chunks, joined, stored
 from tfrec.models.companions import Companions
-from tfrec.models.time_terms.exposure import Exposure
+from tfrec.models.time_terms.exposure import Exposure, log_lifts
 from tfrec.models.towers import READINGS
 from tfrec.ranking.history import readings
 from tfrec.training.batches import Batch, Batches
@@ -26,8 +26,8 @@ SHOWN_LOGIT = -30.0  # added for an item of the history, which leaves it no prob
 def sampled_log_softmax(scores: tf.Tensor, targets: dict) -> tf.Tensor:
     """The log probability of each item of a block, as if among all that the user was not shown."""
     offsets = SHOWN_LOGIT * tf.sign(targets["shown"]) - targets["log_inclusion_probability"]
-    if "log_exposure" in targets:
-        offsets += targets["log_exposure"]
+    if "spell_shares" in targets:
+        offsets += log_lifts(targets)
     return tf.nn.log_softmax(scores + offsets)
 
 
@@ -118,7 +118,7 @@ class ChoiceBatches:
             "log_inclusion_probability": np.log(probabilities),
         }
         if self.exposure is not None:
-            targets["log_exposure"] = self.exposure.log_lifts(block.users, block.items)
+            targets |= self.exposure.of_block(block.users, block.items)
 
     def _items(self, block: Block) -> dict[str, Any]:
         if not (self.blocks.whole and self._catalogue):  # else every block has the same items

@@ -82,7 +82,7 @@ class UserSolver(keras.layers.Layer):
 
     def call(self, confidence: Any, rows: Any, fade: Any = None) -> Any:
         fade = 1.0 if fade is None else fade
-        items, _ = tf.split(rows, [rows.shape[2] - 1, 1], 2)
+        items = rows[:, :, :-1]
         weights = least_squares.item_weights(items, confidence, self.unobserved, fade=fade)
         return pool(weights, items), weights
 
@@ -158,12 +158,13 @@ class Factors:
         density = likes.nnz / n_users / likes.shape[1]
         b = self.unobserved or float(np.clip(UNOBSERVED_PER_DENSITY * density, *UNOBSERVED_BOUNDS))
         solve = partial(least_squares.solve_rows, steps=SWEEP_STEPS, in_place=True)
-        by_item = likes.T.tocsr()
         users, _ = solve(likes, self._start(codes, perturb), b, self.user_penalty)
         error = least_squares.error(likes, users, b)
         squares = 2 * float(tf.nn.l2_loss(shared_tensor(users)))
+        by_item = likes.T.tocsr()
         release()
         vectors, whitener = solve(by_item, users, b, self.item_penalty, codes)
+        del users
         self.keep(vectors, b, np.diff(by_item.indptr), n_users)
         self.whitening.shrinkage.assign(self.item_penalty * tf.matmul(whitener, whitener))
         terms = {"interactions": error(vectors), "user_penalty": self.user_penalty * squares}

@@ -10,7 +10,7 @@
 docs/own-model.md lists the inputs by name.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -21,15 +21,18 @@ from keras import ops
 
 from tfrec.data.events import SIGNALS
 from tfrec.data.fields import SKETCH_SIZE
+from tfrec.data.mapped import joined
 from tfrec.data.schema import Schema, TableSchema
 from tfrec.layers.products import dots
 from tfrec.ranking.interface import Encoded, head_inputs, prefixed
 from tfrec.tracing import Traced
+from tfrec.training.inputs import EntityInputs, as_inputs
 
 Tensors = dict[str, Any]
 Equations = Callable[["Inputs"], Tensors]
 READINGS = ("seen", "positive", "confidence", "liked", "rated", "deviation", "liking")
 HISTORY_COLUMNS = (*SIGNALS, *READINGS, "age", "gap", "unfitted", "older", "fade")
+TABLE_ROWS = 16_384  # that go through a tower at a time
 
 
 class Spec(NamedTuple):
@@ -108,6 +111,20 @@ class Tower(PicksInputs, keras.Model):
     def traced(self) -> Traced:
         """The tower as a graph, which computes only what leads to its outputs."""
         return Traced(lambda inputs: self(inputs))
+
+    def tables(
+        self, inputs: EntityInputs, indices: np.ndarray, features: Any = None, padding: int = 0
+    ) -> dict[str, np.ndarray]:
+        """The outputs for these items or users, and then `padding` rows of zeros."""
+
+        def parts() -> Iterator[dict[str, np.ndarray]]:
+            for start in range(0, len(indices), TABLE_ROWS):
+                rows = slice(start, start + TABLE_ROWS)
+                given = inputs.rows(indices[rows], None if features is None else features[rows])
+                yield {name: x.numpy() for name, x in self.traced(as_inputs(given)).items()}
+            yield {n: np.zeros((padding, *x.shape[1:]), x.dtype) for n, x in self.output.items()}
+
+        return joined(parts())
 
     def compute_output_spec(self, inputs: Tensors, **kwargs: Any) -> Tensors:
         """Keras's own fails on an optional input that is None."""

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from tfrec.ranking.arguments import checked_k, known_items
-from tfrec.ranking.attributes import attribute_kinds
 from tfrec.ranking.conditions import RowConditions
 from tfrec.ranking.lists import Lists
 from tfrec.ranking.pipeline import Pipeline
@@ -70,7 +69,7 @@ class RuleBatches:
 
         self._conditions = self._sets = self.groups = None
         self._slots = 1
-        if found := filters.conditions(attribute_kinds(pipeline.data.items.attributes), asked):
+        if found := filters.conditions(pipeline.attribute_kinds, asked):
             tables = pipeline.attribute_tables
             self._conditions, self._sets = found.numbered(tables.attributes), found.set_of_row
             if len(found.sets) * ROWS_TO_SHARE <= len(asked):

@@ -34,7 +34,7 @@ def list_frame(asked: pd.Series, slots: Columns, column: Any, ids: pd.Index) -> 
     """The asked id, unless it has no name, and then the listed ids, `score` and `rank`."""
     owner = {} if asked.name is None else {asked.name: clean_ids(asked).take(slots["row"])}
     ranks = places(np.bincount(slots["row"])) + 1
-    return pd.DataFrame(owner | {column: ids, "score": slots["scores"], "rank": ranks})
+    return pd.DataFrame(owner | {column: ids, "score": slots["scores"], "rank": ranks}, copy=False)
 
 
 def item_frame(asked: pd.Series, slots: Columns, column: Any, items: Entities) -> pd.DataFrame:

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfrec.data.encoded import EncodedData
 from tfrec.data.fields import Fields
 from tfrec.ranking.approximate import approximate_lists
+from tfrec.ranking.attributes import attribute_kinds
 from tfrec.ranking.clusters import ClusterIndex
 from tfrec.ranking.evidence import evidence_for
 from tfrec.ranking.interface import Encoded
@@ -64,6 +65,10 @@ class Pipeline:
         return Pipeline(self.data, self.scorer, retriever, self.n_candidates, index)
 
     # Planning a call
+
+    @cached_property
+    def attribute_kinds(self) -> dict[Any, str]:
+        return attribute_kinds(self.data.items.attributes)
 
     @cached_property
     def attribute_tables(self) -> AttributeTables:

@@ -1,6 +1,6 @@
 """One model's frozen tables, and the calls of its towers. Everything here is by index."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -46,7 +46,7 @@ class Scorer:
         # Added to the catalogue's scores, this rules out the unknown item and the padding.
         self.padding_mask = np.full(self.width, RULED_OUT, np.float32)
         self.padding_mask[1 : len(self.data.items)] = 0
-        self.items = {name: table(values) for name, values in self._item_arrays()}
+        self.items = {name: table(values) for name, values in self._item_arrays().items()}
         self.users = {name: table(values) for name, values in self._user_arrays().items()}
         self.states = {name: Table(values) for name, values in self._state_arrays().items()}
         self.catalogue = self.make_catalogue()
@@ -100,18 +100,15 @@ class Scorer:
 
     def refresh_tables(self) -> None:
         for tables, arrays in (
-            (self.items, self._item_arrays()),
+            (self.items, self._item_arrays().items()),
             (self.users, self._user_arrays().items()),
             (self.states, self._state_arrays().items()),
         ):
             for name, values in arrays:
                 tables[name].assign(values)
 
-    def _item_arrays(self) -> Iterator[tuple[str, np.ndarray]]:
-        """The padded tables, one at a time, so that only one is ever held twice."""
-        tables, padding = self.model.item_tables(), self.width - len(self.data.items)
-        for name, rank in [(name, values.ndim) for name, values in tables.items()]:
-            yield name, np.pad(tables.pop(name), [(0, padding)] + [(0, 0)] * (rank - 1))
+    def _item_arrays(self) -> dict[str, np.ndarray]:
+        return self.model.item_tables(padding=self.width - len(self.data.items))
 
     def _user_arrays(self) -> dict[str, np.ndarray]:
         users = np.arange(1 if self.anonymous else len(self.data.users), dtype=np.int32)

@@ -118,10 +118,21 @@ class UserLists:
         self.lengths = np.diff(offsets)
         self._offsets = Table(offsets)
         # Position 0 is padding.
-        self._columns = {name: Table(np.pad(values, (1, 0))) for name, values in columns.items()}
+        self._columns = {name: Table(np.pad(_narrowed(x), (1, 0))) for name, x in columns.items()}
+        self._dtypes = {name: values.dtype for name, values in columns.items()}
 
     def gather(self, users: tf.Tensor) -> dict[str, tf.Tensor]:
         first, last = (tf.expand_dims(self._offsets.rows(x), 1) for x in (users, users + 1))
         positions = last - tf.range(tf.maximum(tf.reduce_max(last - first), 1))
         positions = tf.where(positions > first, positions, 0)
-        return {name: column.rows(positions) for name, column in self._columns.items()}
+        return {n: tf.cast(x.rows(positions), self._dtypes[n]) for n, x in self._columns.items()}
+
+
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    """Floats as smaller integers if that loses nothing, as with most ratings, flags and times."""
+    for dtype in (np.int8, np.uint32) if values.dtype.kind == "f" else ():
+        with np.errstate(invalid="ignore"):
+            narrow = values.astype(dtype)
+        if narrow.itemsize < values.itemsize and np.array_equal(narrow, values):
+            return narrow
+    return values

@@ -15,6 +15,7 @@ import tensorflow as tf
 from scipy import sparse
 
 from tfrec.data.arrays import batches_by_length, pad_rows
+from tfrec.data.mapped import release
 from tfrec.layers.products import dots, pool
 from tfrec.tensors import aligned_zeros, shared_tensor
 from tfrec.tracing import Traced
@@ -79,7 +80,7 @@ def _inner(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(left * right, 1, keepdims=True)
 
 
-def _own_part(
+def _vectors(
     steps: int,
     table: tf.Tensor,
     whiten: tf.Tensor,
@@ -88,16 +89,16 @@ def _own_part(
     unobserved: tf.Tensor,
     start: tf.Tensor | None,
 ) -> tf.Tensor:
-    """What each row's own items add to the prior's part, which is `start` when whitened."""
+    """The rows' solutions. `start` is the prior's part of each, whitened."""
     items = tf.gather(table, columns)
     scores = 0.0 if start is None else dots(start, items)
     weights = item_weights(items, confidence, unobserved, scores, steps)
-    return tf.matmul(pool(weights, items), whiten)
+    return tf.matmul(pool(weights, items) + (0.0 if start is None else start), whiten)
 
 
 @cache
-def _traced_own_part(steps: int) -> Traced:
-    return Traced(partial(_own_part, steps))
+def _traced_vectors(steps: int) -> Traced:
+    return Traced(partial(_vectors, steps))
 
 
 def solve_rows(
@@ -143,10 +144,10 @@ def _solve(
     prior: np.ndarray | None,
 ) -> np.ndarray:
     dim = whiten.shape[0]
-    starts, solved = None, aligned_zeros((confidence.shape[0], dim))
-    if prior is not None:
-        starts = _product(prior, penalty * whiten)
-        _product(starts, whiten, solved)
+    solved = aligned_zeros((confidence.shape[0], dim))
+    if prior is not None:  # until its turn comes, a row holds the prior's part, whitened
+        _product(prior, penalty * whiten, solved)
+        release()
     lengths = np.diff(confidence.indptr)
     active = np.flatnonzero(lengths)
 
@@ -154,15 +155,17 @@ def _solve(
         rows = active[batch]
         columns = pad_rows(confidence.indices, confidence.indptr[rows], lengths[rows])
         weights = pad_rows(confidence.data, confidence.indptr[rows], lengths[rows])
-        start = None if starts is None else starts[rows]
+        start = None if prior is None else solved[rows]
         given = (columns.astype(np.int32), weights, np.float32(unobserved), start)
-        solved[rows] += _traced_own_part(steps)(table, whiten, *given).numpy()
+        solved[rows] = _traced_vectors(steps)(table, whiten, *given).numpy()
 
     batches = list(batches_by_length(lengths[active], BATCH_ROWS, BATCH_FLOATS // dim))
     if batches:
         solve_batch(batches.pop())  # alone, so that only one thread traces
     with ThreadPoolExecutor(BATCHES_AT_ONCE) as threads:
         list(threads.map(solve_batch, batches))
+    if prior is not None:
+        solved[lengths == 0] = _product(solved[lengths == 0], whiten)
     return solved
 
 

@@ -6,6 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfrec.tensors import share_reads
+
 
 def sum_repeats(gradient: Any) -> Any:
     """Adds up the gradients of a repeated id, which Keras's optimizers would square one by one."""
@@ -107,9 +109,11 @@ class RowAdam(keras.optimizers.Optimizer):
         move = values * tf.math.rsqrt(square + self.epsilon**2) * length
         steps.scatter_update(tf.IndexedSlices(step, rows))
         squares.scatter_update(tf.IndexedSlices(square, rows))
-        table.scatter_update(tf.IndexedSlices(tf.gather(table, rows) - move, rows))
-        # After a scatter, TensorFlow copies the whole table each time that a layer reads it.
-        tf.raw_ops.DisableCopyOnRead(resource=table.handle)
+        # The rows are known early. A gather while a layer still reads the table would copy it all.
+        with tf.control_dependencies([values]):
+            table.scatter_update(tf.IndexedSlices(tf.gather(table, rows) - move, rows))
+        for variable in (table, squares):
+            share_reads(variable)
 
     def get_config(self) -> dict[str, Any]:
         names = ("beta_1", "beta_2", "head_start", "epsilon")

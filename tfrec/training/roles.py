@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 import keras
 import numpy as np
 
+from tfrec.tensors import array_view, overwrite
+
 _NUMBERED = re.compile(r"(.*?)(?:_(\d+))?")
 
 
@@ -59,10 +61,10 @@ def copy_weights(old: keras.Model, new: keras.Model, kept_users: np.ndarray | No
     """
     targets = weights_by_role(new)
     for role, weight in weights_by_role(old).items():
-        values, target = weight.numpy(), targets[role]
+        values, target = array_view(weight), targets[role]
         if values.shape[:1] > tuple(target.shape)[:1]:
             values = values[kept_users]
         if values.shape != tuple(target.shape):
-            values, known = np.array(target.numpy()), values
+            values, known = np.array(array_view(target)), values
             values[tuple(map(slice, known.shape))] = known
-        target.assign(values)
+        overwrite(target, values)

@@ -1,7 +1,11 @@
 """Skip-gram with negative sampling, for walks and for tags alike."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from gensim.models import Word2Vec
+
+from tfrec.data.mapped import chunks
 
 
 def skip_gram(
@@ -12,20 +16,25 @@ def skip_gram(
     if not sentences.any():
         return vectors
     names = np.arange(n_tokens).astype(str).astype(object)
-    corpus = [names[row[row > 0]].tolist() for row in sentences]
+    names[0] = None
+
+    def corpus() -> Iterator[list[str]]:
+        for rows in chunks(*sentences.shape):
+            yield from (list(filter(None, row)) for row in names[sentences[rows]].tolist())
+
     # With one worker, a seed gives one result.
     model = Word2Vec(
-        corpus,
         vector_size=dim,
         window=window,
         min_count=1,
         sg=1,
         negative=4,
-        epochs=1,
         alpha=0.05,
         sample=1e-2,
         workers=1,
         seed=seed,
     )
+    model.build_vocab(corpus())
+    model.train(corpus(), total_examples=len(sentences), epochs=1)
     vectors[np.array(model.wv.index_to_key, int)] = model.wv.vectors
     return vectors

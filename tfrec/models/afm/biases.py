@@ -19,6 +19,7 @@ from tfrec.layers import VariationalEmbedding
 from tfrec.models.afm import effects
 from tfrec.models.afm.batches import shared_values
 from tfrec.models.afm.network import Network
+from tfrec.tensors import array_view, overwrite
 from tfrec.training.inputs import as_inputs
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Bias:
         self.features, self.fields = shared_values(entities.features), entities.fields
 
     def current(self) -> np.ndarray:
-        biases = self.ids.embeddings.numpy()[:, self.column]
+        biases = array_view(self.ids.embeddings)[:, self.column].copy()
         if self.values:
             return biases + self.features @ self.values.embeddings.numpy()[:, self.column]
         return biases
@@ -76,7 +77,7 @@ class SolveBiases(keras.callbacks.Callback):
     def undo(self, epoch: int, logs: Any = None) -> None:
         while self.unsolved:
             weight, values = self.unsolved.pop()
-            weight.assign(values)
+            overwrite(weight, values)
 
     def on_train_end(self, logs: Any = None) -> None:
         solve(self.model)
@@ -140,7 +141,7 @@ def _assign(layer: VariationalEmbedding, column: int, found: effects.Normals, sc
 @contextmanager
 def _edited(layer: VariationalEmbedding) -> Iterator[np.ndarray]:
     yield (table := layer.embeddings.numpy())
-    layer.embeddings.assign(table)
+    overwrite(layer.embeddings, table)
 
 
 def parts_of_ratings(model: "AFM", inputs: dict, cells: tf.Tensor) -> tuple[tf.Tensor, ...]:

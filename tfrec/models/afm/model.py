@@ -19,6 +19,7 @@ from tfrec.models.choices import choice_loss
 from tfrec.ranking import verbs
 from tfrec.ranking.arguments import RequestBatches
 from tfrec.ranking.interface import Encoded
+from tfrec.tensors import overwrite
 from tfrec.tracing import Traced
 from tfrec.training.batches import Batches
 
@@ -109,7 +110,7 @@ class AFM(Recommender):
         network.popularity.table.assign(centred_logs(data.pairs.item, len(data.items))[:, None])
         if network.rating:
             previous = network.audience.table.numpy()
-            network.audience.table.assign(audience.audiences(data, previous, self.seed))
+            overwrite(network.audience.table, audience.audiences(data, previous, self.seed))
             network.fold_in.reads_gain.assign(1.0)
         self.count_ratings()
 

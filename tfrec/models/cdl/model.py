@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.features import Text, Vector
+from tfrec.data.mapped import chunks, stored
 from tfrec.layers import StackedDenoisingAutoencoder
 from tfrec.models.arguments import EVERY_KIND, Range, Source, require
 from tfrec.models.base import Recommender
@@ -23,6 +24,7 @@ from tfrec.training.batches import Batches
 from tfrec.training.inputs import as_inputs
 
 LEAST_PENALTY = 8.0  # with few events, this keeps items near their codes
+CODE_COST = 32  # an item takes the memory of so many events while it is encoded
 
 
 @keras.saving.register_keras_serializable(package="tfrec")
@@ -176,12 +178,15 @@ class CDL(Recommender):
         # It is the product of the two penalties that says which factors are kept.
         suited = default_penalty(self.data.likes) ** 2 / self.factors.item_penalty
         self.factors.user_penalty = self.network.form.user_penalty or max(LEAST_PENALTY, suited)
-        return self.factors.sweep(self.data.likes, self.codes())
+        return self.factors.sweep(self.data.likes, stored(self.codes()))
 
     def codes(self) -> np.ndarray:
         """The autoencoder's code for every item index."""
-        words = as_inputs({"words": self.network.texts(self.data)})["words"]
-        return self.autoencoder.encode(words).numpy()
+        texts = self.network.texts(self.data)
+        codes = np.empty(self.factors.vectors.table.shape, np.float32)
+        for rows in chunks(len(codes), CODE_COST):
+            codes[rows] = self.autoencoder.encode(as_inputs({"words": texts[rows]})["words"])
+        return codes
 
     def after_extend(self, old: "CDL") -> None:
         """An item's vector is linear in its code, so new and changed texts need no solver."""

@@ -18,6 +18,7 @@ from tfrec.data.arrays import (
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
 from tfrec.data.histories import streams
+from tfrec.data.mapped import stored
 from tfrec.models.dumn import entries, memories
 from tfrec.models.dumn.feedback_layers import WIDTH_STEP
 from tfrec.models.dumn.network import Network
@@ -64,8 +65,8 @@ class Impressions:
         }
         longest = RUN_LENGTH if network.settings.band else 1
         self.order = rows.order
-        self.rows, self.records = rows.take(self.order), records[self.order]
-        self.weights = data.confidence(self.rows)
+        self.rows, self.records = rows.take(self.order), stored(records[self.order])
+        self.weights = stored(data.confidence(self.rows))
         self.streams = streams(data.events, len(data.users))
         users, times = self.rows.user, self.rows.columns["time"]
         self.counts = {

@@ -11,6 +11,7 @@ from tfrec.data.columns import FEEDBACK
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
 from tfrec.data.histories import Stream, streams
+from tfrec.data.mapped import chunks, joined
 
 # The (click, like, dislike) of an entry of each kind.
 SIGNALS_OF = {"click": (1, 0, 0), "unclick": (0, 0, 0), "like": (-1, 1, 0), "dislike": (-1, 0, 1)}
@@ -47,9 +48,14 @@ def merged(
 
 def stored_history(data: EncodedData, kept: int) -> tuple[Events, dict[str, np.ndarray]]:
     """Each user's latest entries of each kind."""
-    by_kind = streams(data.events, len(data.users))
-    ends = {kind: np.diff(stream.offsets) for kind, stream in by_kind.items()}
-    spans = {kind: (np.maximum(end - kept, 0), end) for kind, end in ends.items()}
-    _, rows, columns = merged(by_kind, np.arange(len(data.users)), spans)
-    events = data.events.take(rows)
+    by_kind = streams(data.events, n_users := len(data.users))
+    counts, users = {kind: np.diff(x.offsets) for kind, x in by_kind.items()}, np.arange(n_users)
+
+    def latest(part: slice) -> dict[str, np.ndarray]:
+        spans = {kind: (np.maximum(x[part] - kept, 0), x[part]) for kind, x in counts.items()}
+        _, rows, columns = merged(by_kind, users[part], spans)
+        return columns | {"row": rows}
+
+    columns = joined(map(latest, chunks(n_users, len(data.events) // n_users)))
+    events = data.events.take(columns.pop("row"))
     return events, columns | data.context.category_columns(events.context)

@@ -13,42 +13,40 @@ import tensorflow as tf
 from tfrec.models.dumn.feedback_layers import WIDTH_STEP, is_of_kind
 
 
+def _marks(history: dict[str, Any], kinds: list[str], newer: Any) -> tuple[Any, Any]:
+    """Each entry's kind, and 1 for the entries that some impression must not see."""
+    marks = tf.stack([is_of_kind(history, kind) for kind in kinds], 2)
+    if newer is None:
+        return marks, 0.0
+    is_newer = tf.range(tf.shape(marks)[1]) < tf.reduce_max(newer, 1, keepdims=True)
+    return marks, tf.expand_dims(tf.cast(is_newer, tf.float32), 2)
+
+
 @keras.saving.register_keras_serializable(package="tfrec")
 class MemoryEntries(keras.layers.Layer):
-    """Gives "marks" for the entries that all impressions see, and the "newer" ones apart.
-
-    Outside training there is one moment, so one empty entry stands for the newer ones.
-    """
+    """The marks of the entries that all impressions see. Outside training, those are all."""
 
     def __init__(self, kinds: Sequence[str], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.kinds = list(kinds)
 
-    def call(self, history: dict[str, Any], newer: Any = None) -> dict[str, Any]:
-        marks = tf.stack([is_of_kind(history, kind) for kind in self.kinds], 2)
-        if newer is None:
-            none = tf.zeros([1, 1, 1])
-            return {
-                "marks": marks,
-                "newer_vectors": tf.tile(none, [1, 1, history["history_vector"].shape[2]]),
-                "newer_marks": tf.tile(none, [1, 1, len(self.kinds)]),
-                "newer": tf.zeros([1, 1], tf.int32),
-            }
-        most = tf.reduce_max(newer, 1, keepdims=True)
-        is_newer = tf.expand_dims(tf.cast(tf.range(tf.shape(marks)[1]) < most, tf.float32), 2)
-        width = (tf.reduce_max(most) // WIDTH_STEP + 1) * WIDTH_STEP
-        return {
-            "marks": marks * (1 - is_newer),
-            "newer_vectors": history["history_vector"][:, :width],
-            "newer_marks": (marks * is_newer)[:, :width],
-            "newer": newer,
-        }
+    def call(self, history: dict[str, Any], newer: Any = None) -> Any:
+        marks, is_newer = _marks(history, self.kinds, newer)
+        return marks * (1 - is_newer)
 
-    def compute_output_spec(self, history: dict[str, Any], newer: Any = None) -> dict[str, Any]:
-        widths = {
-            "marks": len(self.kinds),
-            "newer_vectors": history["history_vector"].shape[2],
-            "newer_marks": len(self.kinds),
-        }
-        specs = {name: keras.KerasTensor((None, None, width)) for name, width in widths.items()}
-        return specs | {"newer": keras.KerasTensor((None, None), "int32")}
+    def compute_output_spec(self, history: dict[str, Any], newer: Any = None) -> Any:
+        return keras.KerasTensor((None, None, len(self.kinds)))
+
+
+@keras.saving.register_keras_serializable(package="tfrec")
+class NewerEntries(MemoryEntries):
+    """The vectors and the marks of the others."""
+
+    def call(self, history: dict[str, Any], newer: Any = None) -> Any:
+        marks, is_newer = _marks(history, self.kinds, newer)
+        width = (tf.reduce_max(newer) // WIDTH_STEP + 1) * WIDTH_STEP
+        return history["history_vector"][:, :width], (marks * is_newer)[:, :width]
+
+    def compute_output_spec(self, history: dict[str, Any], newer: Any = None) -> Any:
+        vectors = keras.KerasTensor(history["history_vector"].shape)
+        return vectors, super().compute_output_spec(history)

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfrec.data.arrays import distinct
+from tfrec.data.arrays import distinct, group_offsets
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.events import Events
 from tfrec.data.features import Text
 from tfrec.data.histories import KINDS, Stream, streams
+from tfrec.data.mapped import stored
 from tfrec.models.arguments import EVERY_KIND, Range, Source, require
 from tfrec.models.base import Recommender
 from tfrec.models.dumn import entries, explanations, memories
@@ -162,7 +163,7 @@ class DUMN(Recommender):
 
     def batches(self, data: EncodedData, chosen: np.ndarray, batch_size: int | None) -> Batches:
         rows = data.events if chosen.all() else data.events.take(chosen)
-        records = running_records(data.events)[chosen]
+        records = stored(running_records(data.events)[chosen])
         return Impressions(data, rows, records, self.network, training=True).batches(batch_size)
 
     def loss_terms(self, targets: dict, outputs: dict) -> dict[str, tf.Tensor]:
@@ -206,8 +207,8 @@ class DUMN(Recommender):
             for span in impressions.spans(MOST_STATE_FLOATS // self.network.memory_size):
                 states = self._memories(data, impressions.streams, *impressions.cuts(span))
                 for runs in impressions.parts(span, batch_size):
-                    stored = {n: x.table[x.rows[runs - span[0]]] for n, x in states.items()}
-                    scores = self._traced(as_inputs(impressions(runs, rng)[0] | stored))[0]
+                    memory = {n: x.table[x.rows[runs - span[0]]] for n, x in states.items()}
+                    scores = self._traced(as_inputs(impressions(runs, rng)[0] | memory))[0]
                     found[impressions.rows_of(runs)] = scores
                     advance(len(scores))
         return found
@@ -217,8 +218,10 @@ class DUMN(Recommender):
 
     def stored_states(self) -> dict[str, States]:
         data, kept = self.data, self.network.settings.kept
-        if self.network.memory is None or np.bincount(data.events.user).max(initial=0) <= kept:
+        with_old_entries = np.flatnonzero(np.diff(group_offsets(data.events.user, 1)) > kept)
+        if self.network.memory is None or not len(with_old_entries):
             return {}
+        data = data.with_events(data.events.of_users(with_old_entries))
         by_kind = streams(data.events, len(data.users))
         cuts = {x: np.maximum(np.diff(by_kind[x].offsets) - kept, 0) for x in self.network.kinds}
         return self._memories(data, by_kind, np.arange(len(data.users)), cuts)

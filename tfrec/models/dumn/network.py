@@ -31,7 +31,7 @@ from tfrec.layers import (
 )
 from tfrec.models.dumn.feedback_layers import Feedback, LatestEntries, TripletExamples
 from tfrec.models.dumn.grid_layers import ContextEmbedding, GridToRows, OnGrid, RowsToGrid
-from tfrec.models.dumn.memory_layers import MemoryEntries
+from tfrec.models.dumn.memory_layers import MemoryEntries, NewerEntries
 from tfrec.models.dumn.records import N_RECORD
 from tfrec.models.towers import Inputs, Spec, Tensors, Tower, Towers
 from tfrec.ranking.interface import head_inputs
@@ -44,6 +44,8 @@ MAPPING_EPSILON = 1e-2
 COUNT_SCALE = 0.5  # brings log counts to the size of the embeddings beside them
 RECORD_SHARE = 0.5  # of an item's log odds of a click, which the logit starts from
 MEMORY_SHARE = 0.5  # and of the user's own log odds, in the slots that the target reads
+# In training: how many of a run's latest entries each of its impressions must not see.
+NEWER = Spec((None,), "int32", optional=True)
 
 
 @dataclass(frozen=True)
@@ -152,13 +154,14 @@ class Network:
     def profile(self, x: Inputs) -> Tensors:
         return {"profile": self._embedding(x, "user")}
 
+    @property
+    def _history_names(self) -> list[str]:
+        names = ["history", "click", "older", "categories", "history_vector", "history_sketch"]
+        return names + sorted({"like", "dislike"} & set(self.kinds))
+
     def user(self, x: Inputs) -> Tensors:
         """All that doesn't depend on the target, once for all candidates."""
-        names = ("history", "click", "older", "categories", "history_vector", "history_sketch")
-        history = {
-            name: x[name] for name in (*names, *sorted({"like", "dislike"} & set(self.kinds)))
-        }
-        newer = x.add("newer", Spec((None,), "int32", optional=True))
+        history, newer = {name: x[name] for name in self._history_names}, x.add("newer", NEWER)
         users = {
             "profile": ops.expand_dims(x["profile"], 1),
             "situation": keras.layers.Identity(name="situation")(x["context_categories"]),
@@ -168,9 +171,9 @@ class Network:
             vectors, facts, users[f"{kind}_view"] = latest(history, newer)
             users[kind], users[f"{kind}_facts"] = self.feedback[kind](vectors, facts)
         if self.memory is not None:
-            users |= MemoryEntries(self.kinds, name="memory_entries")(history, newer)
+            marks = MemoryEntries(self.kinds, name="memory_entries")(history, newer)
             stored = x.add("stored_memory", self._memory_spec())
-            users["memory"] = self.memory(x["history_vector"], users.pop("marks"), stored)
+            users["memory"] = self.memory(x["history_vector"], marks, stored)
         if "context" in self.features:
             fields = x.add("context_fields", Spec((None, None), "int32", optional=True))
             kl = x.add("context_kl", Spec((None, None), optional=True))
@@ -227,8 +230,10 @@ class Network:
                 latest = TripletExamples(self.settings.dim, name=f"{kind}_examples")
                 examples[latest.name] = latest(facts, view, cells)
         if self.memory is not None:
-            newer = (x["user_newer_vectors"], x["user_newer_marks"])
-            grid["reads"] = self.memory(*newer, x["user_memory"], grid["target"], x["user_newer"])
+            widths = {"newer_vectors": self.settings.dim, "newer_marks": len(self.kinds)}
+            entries = (x.add(name, Spec((None, n), optional=True)) for name, n in widths.items())
+            newer = x.add("newer", NEWER)
+            grid["reads"] = self.memory(*entries, x["user_memory"], grid["target"], newer)
         rows = dict(GridToRows(name="rows")(grid, cells))
         if self.memory is not None:
             reads = ops.split(rows.pop("reads"), len(self.kinds), 1)
@@ -300,4 +305,9 @@ class Network:
                 old, marks, x.add("stored_memory", self._memory_spec())
             )
         users = user.joined_to(x, profile.joined_to(x) | history)
-        return head.joined_to(x, head_inputs(users, targets))
+        given = head_inputs(users, targets)
+        if self.memory is not None:
+            entries = {name: (x | history)[name] for name in self._history_names}
+            newer = NewerEntries(self.kinds, name="newer_entries")(entries, x["newer"])
+            given["newer_vectors"], given["newer_marks"] = newer
+        return head.joined_to(x, given)

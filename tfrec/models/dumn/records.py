@@ -5,6 +5,7 @@ import numpy as np
 from tfrec.data.arrays import sort_order
 from tfrec.data.events import Events
 from tfrec.data.histories import earlier_totals
+from tfrec.data.mapped import chunks
 
 N_RECORD = 3
 SHRINKAGE = 8  # impressions of average outcome that each item starts with
@@ -18,7 +19,7 @@ def item_records(events: Events, n_items: int) -> np.ndarray:
         for role, known_at in events.columns.items()
         if role in ROLES
     }
-    return _records(totals, events)
+    return _records(totals, _click_rate(events))
 
 
 def running_records(events: Events) -> np.ndarray:
@@ -31,13 +32,18 @@ def running_records(events: Events) -> np.ndarray:
         if role in ROLES
     }
     records = np.empty((len(events), N_RECORD), np.float32)
-    records[order] = _records(totals, events)
+    rate = _click_rate(events)
+    for rows in chunks(len(events)):
+        records[order[rows]] = _records({role: x[rows] for role, x in totals.items()}, rate)
     return records
 
 
-def _records(totals: dict[str, np.ndarray], events: Events) -> np.ndarray:
+def _click_rate(events: Events) -> float:
+    return (int(np.count_nonzero(~np.isnan(events.columns["click"]))) + 1) / (len(events) + 2)
+
+
+def _records(totals: dict[str, np.ndarray], rate: float) -> np.ndarray:
     """(log odds of a click against the usual, net likes, log impressions): zeros for none."""
-    rate = (np.count_nonzero(~np.isnan(events.columns["click"])) + 1) / (len(events) + 2)
     shown, clicked = totals["time"], totals["click"]
     passed = np.maximum(shown - clicked, 0)
     odds = (clicked + SHRINKAGE * rate) / (passed + SHRINKAGE * (1 - rate)) * (1 - rate) / rate

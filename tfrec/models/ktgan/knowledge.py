@@ -13,6 +13,7 @@ from tfrec.data.entities import Entities
 from tfrec.data.fields import scale_columns
 from tfrec.data.schema import Schema
 from tfrec.data.walks import MetaPath, TypedGraph, draw
+from tfrec.tensors import overwrite
 from tfrec.training.skip_gram import skip_gram
 
 # Which halves of the starting vector each choice keeps: knowledge, tags.
@@ -86,7 +87,7 @@ class Knowledge(keras.layers.Layer):
         item_tags, user_tags = tags.result()
         parts = np.split(nodes.result(), [graph.n_items, graph.n_items + graph.n_values])
         for weight, values in zip(self.weights, [*parts, item_tags], strict=True):
-            weight.assign(values)
+            overwrite(weight, values)
         return user_tags
 
     def _node_vectors(self, graph: TypedGraph, paths: list[MetaPath], seed: int) -> np.ndarray:

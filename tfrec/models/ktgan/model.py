@@ -14,6 +14,7 @@ from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.entities import Entities
 from tfrec.data.features import Category
+from tfrec.data.mapped import stored
 from tfrec.data.walks import MetaPath, TypedGraph
 from tfrec.models.arguments import Range, Source, require
 from tfrec.models.base import Recommender
@@ -25,6 +26,7 @@ from tfrec.models.ktgan.network import Cosine, Player, Starts, block_scorer, gam
 from tfrec.models.ktgan.selection import KeepBestGenerator, held_out_gains
 from tfrec.models.towers import Inputs, Tensors
 from tfrec.ranking.interface import Encoded
+from tfrec.tensors import overwrite
 from tfrec.training.batches import Batch, Batches
 from tfrec.training.inputs import as_inputs
 
@@ -132,7 +134,7 @@ class KTGAN(Recommender):
     def _learn_knowledge(self, *tables: Entities) -> tuple[list[np.ndarray], np.ndarray]:
         graph = self._graph()
         user_tags = self.knowledge.learn(self.data, graph, self._meta_paths(graph), self.seed)
-        return self.knowledge.get_weights(), user_tags
+        return [stored(x.numpy()) for x in self.knowledge.weights], user_tags
 
     def before_fit(self, updating: bool) -> None:
         """The vectors are learned once. Later items get theirs from their attributes."""
@@ -141,9 +143,10 @@ class KTGAN(Recommender):
         graph = self._graph()
         if self.knowledge.start != "random":
             vectors, user_tags = self._phase_one(self.data.items, self.data.users)
-            self.knowledge.set_weights(vectors)
+            for weight, values in zip(self.knowledge.weights, vectors, strict=True):
+                overwrite(weight, values)
             self.starts.users.table.assign(user_tags)
-        self.starts.items.table.assign(self.knowledge.item_starts(self.data, graph))
+        overwrite(self.starts.items.table, self.knowledge.item_starts(self.data, graph))
         if isinstance(self.player, Player):
             self.player.set_biases(centred_logs(self.data.likes.indices, graph.n_items))
 
@@ -152,7 +155,7 @@ class KTGAN(Recommender):
             # Only the change is applied, since a file of format 1 counted tags in another way.
             starts, before = (x.knowledge.item_starts(x.data, x._graph()) for x in (self, old))
             starts[: len(before)] += old.starts.items.table.numpy() - before
-            self.starts.items.table.assign(starts)
+            overwrite(self.starts.items.table, starts)
 
     def knowledge_vectors(self) -> dict[str, pd.DataFrame]:
         """Phase 1's vectors by id: items' "entity", "context" and "tag", and "user_tag"."""

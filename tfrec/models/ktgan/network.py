@@ -15,6 +15,7 @@ from tfrec.layers import HistoryPooling, Lookup, VariationalEmbedding
 from tfrec.layers.products import dots, pool
 from tfrec.models.towers import Inputs, Tensors, Tower, Towers, history_split, with_one
 from tfrec.ranking.interface import Encoded
+from tfrec.tensors import overwrite
 
 BIAS_PACE = 3.0  # a bias is stored divided by this, so that it moves faster than a vector
 DETAIL_SHARE = 0.25  # how much of a half's scale each dimension sets for itself
@@ -118,7 +119,7 @@ class Cosine:
 
 def _vectors(rows: Any) -> Any:
     """Items' rows without the bias that ends them."""
-    return ops.split(rows, [rows.shape[2] - 1], 2)[0]
+    return rows[:, :, :-1]
 
 
 class Player(Cosine):
@@ -160,7 +161,7 @@ class Player(Cosine):
     def set_biases(self, biases: np.ndarray) -> None:
         table = self.offsets.embeddings.numpy()
         table[:, self.width] = biases / BIAS_PACE
-        self.offsets.embeddings.assign(table)
+        overwrite(self.offsets.embeddings, table)
 
 
 def block_scorer(name: str, towers: Towers) -> Tower:

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfrec.data.mapped import stored
 from tfrec.training.batches import early_epochs
 
 JUDGEMENTS = 10
@@ -42,7 +43,7 @@ class KeepBestGenerator(keras.callbacks.Callback):
             self.quality = float(gains.sum() / max(1, len(gains)))
             if self.quality >= self.best:
                 self.best, self.best_gains = self.quality, gains
-                self.best_weights = self.generator.get_weights()
+                self.best_weights = [stored(x.numpy()) for x in self.generator.weights]
             elif remaining == 0 and _leads_clearly(self.best_gains - gains):
                 self.generator.set_weights(self.best_weights)
         if last:

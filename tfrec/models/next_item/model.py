@@ -19,6 +19,7 @@ from tfrec.models.next_item.loss import next_item_loss
 from tfrec.models.next_item.network import START_SPREAD, Network
 from tfrec.models.next_item.start import leading_subspace, neighbour_graph
 from tfrec.ranking.interface import Encoded
+from tfrec.tensors import array_view, overwrite
 from tfrec.training.batches import Batches
 from tfrec.training.orthogonal_adam import OrthogonalAdam
 
@@ -131,7 +132,7 @@ class NextItem(Recommender):
             layer.feature_scale.assign(defaults.feature_scale(items))
         popularity = centred_logs(items, layer.n_items)
         self.network.popularity.table.assign(popularity[:, None])
-        ids = np.array(layer.ids.numpy()) * updating
+        ids = array_view(layer.ids) * updating
         if not (new := active & ~ids.any(1)).any():
             return
         graph = neighbour_graph(users, items, layer.n_items)
@@ -144,7 +145,7 @@ class NextItem(Recommender):
             layer.values.assign(layer.values.numpy() * used[:, None])
         near *= layer.dim**0.5 / (np.linalg.norm(near, axis=1, keepdims=True) + 1e-12)
         ids[new, :-1] = NEIGHBOUR_SPREAD * near + rng.normal(0, START_SPREAD, near.shape)
-        layer.ids.assign(ids)
+        overwrite(layer.ids, ids)
 
     def after_extend(self, old: Self) -> None:
         """New ids and feature values add nothing until they are trained."""

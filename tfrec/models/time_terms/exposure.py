@@ -5,6 +5,7 @@ a likeness, unless the training's softmax already knows what was selling when.
 """
 
 import numpy as np
+import tensorflow as tf
 
 from tfrec.data.encoded import EncodedData
 from tfrec.data.mapped import chunks, stored
@@ -37,6 +38,14 @@ class Exposure:
             return None
         return cls(data)
 
-    def log_lifts(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
-        """[users, items]: the log of an item's share in the user's times, over its usual share."""
-        return np.log(self._shares[users] @ self._lifts[items].T)
+    def of_block(self, users: np.ndarray, items: np.ndarray) -> dict[str, np.ndarray]:
+        """The targets that `log_lifts` reads."""
+        return {"spell_shares": self._shares[users], "spell_lifts": self._lifts[items]}
+
+
+def log_lifts(targets: dict[str, tf.Tensor]) -> tf.Tensor:
+    """[users, items]: the log of an item's share in the user's times, over its usual share.
+
+    It is part of the step, since after a product NumPy's threads would spin and hold up a core.
+    """
+    return tf.math.log(tf.matmul(targets["spell_shares"], targets["spell_lifts"], transpose_b=True))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfrec.data.encoded import EncodedData
-from tfrec.data.mapped import release, stored
+from tfrec.data.mapped import is_mapped, release, stored
 from tfrec.data.timeline import Clock, Timeline, has_own_positions
 from tfrec.models.time_terms.held_out import Moments, event_times, held_out_moments, sample_requests
 from tfrec.models.time_terms.scorer import TimedScorer
@@ -138,7 +138,8 @@ def _rehearsed(model: "Recommender", rehearse: Callable[[], object]) -> Iterator
         model.data, model.state.fitted = data, fitted
         for variable, value in zip(variables, values, strict=True):
             overwrite(variable, value)
-            release()
+            if is_mapped(value):
+                release()
 
 
 def _recent_users(
