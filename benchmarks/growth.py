@@ -13,7 +13,9 @@ from tfrec.models import AFM, ALS, Popularity
 RUNS = (
     (Popularity, {}),
     (ALS, {"epochs": 2}),
+    (ALS, {}),
     (AFM, {"epochs": 1, "steps_per_epoch": 200}),
+    (AFM, {"epochs": 1, "steps_per_epoch": 500}),
 )
 TIMED_STEPS = 60
 

@@ -1,22 +1,34 @@
 """`extend` and `fit` beside training anew."""
 
+import tempfile
 import time
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 import tfrec
-from benchmarks import tasks
+from benchmarks import generated, tasks
 from benchmarks.harness import main, report
-from tfrec.models import AFM, ALS, CDL, DUMN, KTGAN
+from benchmarks.timing import TEST_SHARE
+from tfrec.models import AFM, ALS, CDL, DUMN, KTGAN, NextItem
 
-JOBS = {
-    AFM: lambda: tasks.ratings(1, True),
-    CDL: lambda: tasks.film_text("title", "genres", "tags"),
-    DUMN: lambda: tasks.clicks("KuaiRand"),
-    KTGAN: lambda: tasks.likes("Last.fm"),
-    ALS: lambda: replace(tasks.likes("Last.fm"), options={}),
-}
+JOBS = (
+    (AFM, lambda: tasks.ratings(1, True)),
+    (CDL, lambda: tasks.film_text("title", "genres", "tags")),
+    (DUMN, lambda: tasks.clicks("KuaiRand")),
+    (KTGAN, lambda: tasks.likes("Last.fm")),
+    (ALS, lambda: replace(tasks.likes("Last.fm"), options={})),
+    (NextItem, lambda: tasks.period("Online Retail")),
+)
+
+
+def generated_task(name: str, metrics: list[str]) -> tasks.Task:
+    with tempfile.TemporaryDirectory() as folder:
+        generated.write(generated.SHAPES["1m"], Path(folder))
+        tables = [tfrec.read_table(f"{folder}/{part}.csv") for part in ("events", "items")]
+    return tasks.Task(*generated.dataset(name, *tables).split_by_time(TEST_SHARE), metrics)
 
 
 def trained(make, *arguments, **options):
@@ -26,9 +38,9 @@ def trained(make, *arguments, **options):
     return model, time.perf_counter() - started
 
 
-def last_tenth():
+def last_tenth(jobs=JOBS):
     """The latest tenth of the training events, or a random one where there are no times."""
-    for kind, make_task in JOBS.items():
+    for kind, make_task in jobs:
         task = make_task()
         old, new = (
             task.train.split_by_time(0.1)
@@ -41,8 +53,14 @@ def last_tenth():
             "updated": trained(before.extend, new),
         }
         for label, (model, seconds) in runs.items():
-            found = tfrec.evaluate(model, task.test, task.metrics)
+            found = tfrec.evaluate(model, task.test, task.metrics, **task.scoring)
             report(f"{kind.__name__}, {label}", found | {"seconds": seconds})
+
+
+def a_million():
+    """On a log that is large enough for tracing to be a small part of an update."""
+    metrics = {AFM: ["rmse", "recall@100"], DUMN: ["auc"]}
+    last_tenth([(kind, partial(generated_task, kind.__name__, x)) for kind, x in metrics.items()])
 
 
 def idle_users():
@@ -68,4 +86,4 @@ def idle_users():
 
 
 if __name__ == "__main__":
-    main(last_tenth, idle_users)
+    main(last_tenth, a_million, idle_users)

@@ -92,12 +92,11 @@ def other_models() -> None:
 
 
 def fit_seconds(kind: type, data: tfrec.Dataset) -> dict:
-    """Of processor time."""
     seconds = {}
     for label, learns_time in (("with", True), ("without", False)):
-        started = time.process_time()
+        started = time.perf_counter()
         kind(data, learns_time=learns_time).fit(verbose=0)
-        seconds[label] = time.process_time() - started
+        seconds[label] = time.perf_counter() - started
     return seconds | {"ratio": seconds["with"] / seconds["without"]}
 
 

@@ -43,7 +43,7 @@ def implicit(folder):
     many = np.arange(seen.shape[0])[:MOST_USERS]
     results["Users/s"] = len(many) / timed(model.recommend, many, seen[many])
     with step(results, "`evaluate`"):
-        relevant = matrix(events[test]) > 0
+        relevant = (matrix(events[test]) > 0) > (seen > 0)  # a list leaves out what was seen
         users = np.flatnonzero(relevant.getnnz(1))
         lists, _ = model.recommend(users, seen[users], 100)
         hits = relevant[np.repeat(users, 100), lists.ravel()].A1.reshape(lists.shape)

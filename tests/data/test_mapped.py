@@ -5,16 +5,20 @@ import tempfile
 from contextlib import contextmanager
 from dataclasses import asdict
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
 
 import tfrec
 from tests.data.held import stored
+from tests.support import fit, splits
+from tfrec import tensors
 from tfrec.data import mapped
 from tfrec.data.encoded import EncodedData
 from tfrec.data.storage import checksum
 from tfrec.data.timeline import Timeline
+from tfrec.models.dumn.records import running_records
 
 pytestmark = pytest.mark.filterwarnings("ignore::tfrec.data.log.RowsSetAside")
 
@@ -124,3 +128,28 @@ def test_a_full_disk_is_an_error_that_says_what_to_do(monkeypatch):
 def test_a_path_in_place_of_a_table_says_how_to_read_it(folder):
     with pytest.raises(TypeError, match=r"read_table\(path, mapped=True\)"):
         tfrec.Dataset(folder)
+
+
+def test_a_weight_is_overwritten_in_blocks(monkeypatch):
+    monkeypatch.setattr(tensors, "BLOCK_BYTES", 100)
+    weight, values = keras.Variable(np.zeros((23, 3), np.float32)), np.arange(69.0).reshape(-1, 3)
+    before = tensors.array_view(weight)
+    tensors.overwrite(weight, values)
+    np.testing.assert_array_equal(weight, values)
+    assert not before.any()
+    assert np.shares_memory(tensors.array_view(weight), tensors.array_view(weight))
+
+
+def test_dumn_reads_the_same_histories_in_chunks():
+    train, test = splits("DUMN")
+    model = fit("DUMN", train, 1, history=3)
+    rows = test.interactions[:50]
+    users = rows[model.data.columns.user]
+    expected = model.predict(rows), model.recommend(users)["score"]
+    records = running_records(model.data.events)
+    model.drop_tables()
+    with low_limits():
+        found = model.predict(rows), model.recommend(users)["score"]
+        np.testing.assert_array_equal(running_records(model.data.events), records)
+    np.testing.assert_allclose(found[0], expected[0], atol=1e-6)
+    np.testing.assert_allclose(found[1], expected[1], atol=1e-6)

@@ -1,11 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from scipy.spatial.distance import pdist, squareform
 
 import tfrec
 from tests.support import SHOP, all_scores, fit, fitted, like, splits
 from tfrec.models import CDL
+from tfrec.models.cdl import pretraining
 
 
 def test_history_logs_each_term_and_they_add_up():
@@ -162,3 +164,15 @@ def test_a_short_list_from_a_large_catalogue_ranks_as_the_whole_does():
     found = model.recommend(1, k=200, candidates=range(1, 100), exclude=[5])
     assert set(found["item"]) == eligible and found["score"].is_monotonic_decreasing
     np.testing.assert_allclose(found["score"], scores[found["item"]], atol=1e-5)
+
+
+def test_the_papers_form_pretrains_alike_inside_a_strategys_scope(monkeypatch):
+    for name in ("WORD_STEPS", "INNER_STEPS"):
+        monkeypatch.setattr(pretraining, name, 5)
+    options = {"form": "paper", "dim": 4, "hidden": [8], "learns_time": False}
+    plain = fit("CDL", splits("CDL")[0], 1, **options)
+    with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
+        scoped = fit("CDL", splits("CDL")[0], 1, **options)
+    np.testing.assert_allclose(
+        scoped.network.pretrained_weights[0], plain.network.pretrained_weights[0], atol=1e-6
+    )

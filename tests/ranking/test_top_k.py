@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfrec.data.arrays import batches_by_length
-from tfrec.ranking.tables import TRANSPOSED_FROM, Catalogue, Table
+from tfrec.ranking.tables import TRANSPOSED_FROM, Catalogue, Table, UserLists
 from tfrec.ranking.top_k import BLOCK, RULED_OUT, best_of_candidates, best_of_catalogue, rule_out
 
 
@@ -52,3 +52,12 @@ def test_a_catalogue_of_any_size_adds_its_mask_and_follows_its_table(n_items):
     table.assign(new)
     catalogue.refresh()
     np.testing.assert_allclose(catalogue.scores(users), users @ new.T + mask, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("last", [-1, 127, 128, 0.5, np.nan, -200, 2**31 + 256, 2**32, 1.7e9 + 0.5])
+def test_stored_lists_give_back_their_values_however_they_are_held(dtype, last):
+    values = np.array([3, 0, last], dtype)
+    lists = UserLists(np.array([1, 2, 2]), 3, {"value": values})
+    found = lists.gather(tf.constant([2, 1]))["value"].numpy()
+    np.testing.assert_array_equal(found, np.array([[last, 0], [3, 0]], dtype), strict=True)

@@ -59,10 +59,8 @@ def describe(pipeline: Pipeline) -> Description:
 def _predicts_from(pipeline: Pipeline) -> float | None:
     """The newest stored time, if the export can't leave out the events after a row's own."""
     scorer = pipeline.scorer
-    if scorer.model.merges_repeats or scorer.uses_time:
-        return None
     times = scorer.data.events.columns.get("time")
-    return None if times is None else float(times.max())
+    return float(times.max()) if scorer.model.predicts_in_the_past and times is not None else None
 
 
 def separator(field: Field) -> str | None:

@@ -72,6 +72,8 @@ class Recommender(Verbs, Saving, PicksInputs, Trainer):
     score_scale = "log"
     #: Whether the user tower gets one entry for each item, and not one for each event.
     merges_repeats = True
+    #: Whether its own `predict` hides the events after a row's time, which a request can't do.
+    predicts_in_the_past = False
     #: If set, it gets only so many of the latest positive events, in order and with their "gap".
     window: int | None = None
     #: Whether `compare` measures the others against this one. It has no use for features.

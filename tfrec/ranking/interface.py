@@ -32,6 +32,7 @@ class Scoring(Protocol):
     score_scale: str
     predicts: str
     merges_repeats: bool
+    predicts_in_the_past: bool
     window: int | None
     user_tower: Any
     head: Any

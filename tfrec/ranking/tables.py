@@ -13,6 +13,7 @@ from tfrec.layers.products import dots
 from tfrec.tensors import array_view, shared_tensor
 
 TRANSPOSED_FROM = 30_000  # rows
+MOST_COPIED_BYTES = 10**9
 COLUMNS_AT_ONCE = 8
 
 
@@ -57,8 +58,8 @@ class Table:
 class Catalogue:
     """Scores every row of a table, plus a fixed mask that rules some rows out.
 
-    A large table gets a transposed copy with the mask as its last row, unless memory is
-    `scarce`. The scores are then one plain product, which is up to twice as quick. So
+    A large table gets a transposed copy with the mask as its last row, unless memory is `scarce`
+    or the table is huge. The scores are then one plain product, which is up to twice as quick. So
     does a table with `biases`, which are further columns that are never quantised.
     """
 
@@ -68,7 +69,8 @@ class Catalogue:
         self._tables, self._mask = [table] if biases is None else [table, biases], mask
         self.dim = sum(x.shape[1] for x in self._tables)
         quicker = len(mask) >= TRANSPOSED_FROM or biases is not None
-        self._copy = Table(self._transposed()) if quicker and not scarce else None
+        has_room = not scarce and table.n_bytes <= MOST_COPIED_BYTES
+        self._copy = Table(self._transposed()) if quicker and has_room else None
 
     def _transposed(self) -> tf.Tensor:
         """It is filled in place, since TensorFlow would keep the memory of a temporary copy."""

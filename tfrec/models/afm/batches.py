@@ -41,7 +41,8 @@ class AFMBatches(ChoiceBatches):
         deviation, rated = (self.readings[name][rows] for name in ("deviation", "rated"))
         history = (totals[pairs.item].astype(np.float32), deviation, rated, rated)
         evidence = self.network.mood.evidence(*(x[None] for x in history))
-        return mood.features_of_pairs(pairs, evidence.numpy()[0])
+        # They are most of what an epoch reads, and a rating's noise is far above their rounding.
+        return mood.features_of_pairs(pairs, evidence.numpy()[0]).astype(np.float16)
 
     def add_examples(
         self, block: Block, inputs: dict, targets: dict, rng: np.random.Generator

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrec.data.entities import Entities
-from tfrec.data.mapped import joined
+from tfrec.data.mapped import joined, release
 from tfrec.layers import VariationalEmbedding
 from tfrec.models.afm import effects
 from tfrec.models.afm.batches import shared_values
@@ -96,6 +96,7 @@ def solve(model: "AFM") -> None:
     assert rating is not None
     if not all(layer.trainable for layer in _layers(network)):
         return
+    release()
     user, item, targets, matches, gains, weights = _fitted_ratings(model)
     if not len(user):
         return

@@ -1,6 +1,7 @@
 """Collaborative deep learning: its arguments, and the two halves of its training."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import keras
@@ -17,7 +18,7 @@ from tfrec.models.base import Recommender
 from tfrec.models.cdl import network
 from tfrec.models.cdl.batches import text_batches
 from tfrec.models.cdl.forms import FORMS
-from tfrec.models.cdl.pretraining import pretrain
+from tfrec.models.cdl.pretraining import outside_strategy, pretrain
 from tfrec.models.factors import Factors, default_penalty
 from tfrec.ranking.interface import Encoded
 from tfrec.training.batches import Batches
@@ -166,7 +167,7 @@ class CDL(Recommender):
             return
         if not self.network.pretrained_weights:
             texts, decay = self.network.texts(self.data), self.network.form.weight_decay
-            pretrain(self.autoencoder, texts, decay, self.seed)
+            outside_strategy(partial(pretrain, self.autoencoder, texts, decay, self.seed))
             self.network.pretrained_weights = self.autoencoder.get_weights()
         self.autoencoder.set_weights(self.network.pretrained_weights)
 

@@ -1,5 +1,7 @@
 """Greedy pre-training: each layer first learns, alone, to denoise the output of the one before."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,14 @@ WORD_STEPS, INNER_STEPS = 600, 1_500
 LEARNING_RATE = 0.02
 ACTIVE_SHARE, SPARSITY_WEIGHT = 0.1, 10.0  # of the first layer's units, for a document
 BIAS_BOUNDS = (-6.0, 4.0)  # of the log odds that an output starts from
+
+
+def outside_strategy(work: Callable[[], None]) -> None:
+    """Every worker pre-trains alike, on one device. A strategy's scope holds only in its thread."""
+    if not tf.distribute.has_strategy():
+        return work()
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(work).result()
 
 
 def pretrain(

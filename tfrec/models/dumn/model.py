@@ -82,6 +82,7 @@ class DUMN(Recommender):
     score_scale = "probability"
     predicts = "click"
     merges_repeats = False
+    predicts_in_the_past = True
     search_space: ClassVar = {
         "dim": (8, 16, 32),
         "history": (20, 50, 100),
