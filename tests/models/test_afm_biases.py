@@ -52,7 +52,8 @@ def test_an_update_is_the_ridge_regression_on_ids_and_features():
     x = np.hstack([np.eye(12), features])[rows]
     gram = x.T @ (weights[:, None] * x) + np.eye(15) / effects.FIRST_VARIANCE
     expected = x @ np.linalg.solve(gram, x.T @ (weights * targets))
-    np.testing.assert_allclose(effect.update(weights * targets, weights), expected, atol=1e-4)
+    found = effect.update(lambda part: ((weights * targets)[part], weights[part]))
+    np.testing.assert_allclose(found[rows], expected, atol=1e-4)
 
 
 def test_the_solver_finds_the_planted_spreads():
