@@ -26,7 +26,7 @@ def shared_tensor(values: np.ndarray) -> tf.Tensor:
 
     A variable that is given such a tensor shares it too, until the variable is first changed.
     """
-    if values.nbytes < SHARED_BYTES:
+    if values.nbytes < SHARED_BYTES or values.dtype.kind not in "iuf":  # text can't be shared
         return tf.constant(values)
     if not values.flags.carray or values.ctypes.data % ALIGNMENT:
         values, given = aligned_zeros(values.shape, values.dtype), values

@@ -153,3 +153,20 @@ def test_dumn_reads_the_same_histories_in_chunks():
         np.testing.assert_array_equal(running_records(model.data.events), records)
     np.testing.assert_allclose(found[0], expected[0], atol=1e-6)
     np.testing.assert_allclose(found[1], expected[1], atol=1e-6)
+
+
+def test_large_tables_of_text_ids_and_names_are_exported(tmp_path, monkeypatch):
+    monkeypatch.setattr(tensors, "SHARED_BYTES", 64)
+    items = pd.DataFrame([(f"é{n}", f"Item {n}") for n in range(100)], columns=["item", "name"])
+    rng = np.random.default_rng(0)
+    events = pd.DataFrame({"user": rng.integers(0, 90, 900).astype(str)})
+    events["item"] = items["item"].to_numpy()[rng.integers(0, 100, 900)]
+    model = tfrec.models.ALS(tfrec.Dataset(events, items=items, item_name="name"), dim=4)
+    model.fit(verbose=0)
+    expected = model.recommend("7")
+    model.drop_tables()
+    with low_limits():
+        folder = tfrec.export.saved_model(model, tmp_path)
+        tfrec.export.tflite(model, tmp_path / "model.tflite")
+    with tfrec.export.load(folder) as served:
+        pd.testing.assert_frame_equal(served.recommend("7"), expected, atol=1e-5)

@@ -68,8 +68,8 @@ def is_mapped(values: Any) -> bool:
 
 
 def stored(values: np.ndarray) -> np.ndarray:
-    """The array itself if it is small or mapped, and otherwise a mapped copy."""
-    if values.nbytes < MAPPED_BYTES or is_mapped(values):
+    """The array itself if it is small, mapped or of Python objects, and otherwise a mapped copy."""
+    if values.nbytes < MAPPED_BYTES or is_mapped(values) or values.dtype.hasobject:
         return values
     spool = Spool()
     spool.add(values)

@@ -34,6 +34,7 @@ class Scoring(Protocol):
     merges_repeats: bool
     predicts_in_the_past: bool
     window: int | None
+    profile_tower: Any
     user_tower: Any
     head: Any
 

@@ -111,8 +111,15 @@ class Scorer:
         return self.model.item_tables(padding=self.width - len(self.data.items))
 
     def _user_arrays(self) -> dict[str, np.ndarray]:
-        users = np.arange(1 if self.anonymous else len(self.data.users), dtype=np.int32)
+        users = np.arange(len(self.data.users) if self._users_differ else 1, dtype=np.int32)
         return self.model.user_tables(users)
+
+    @property
+    def _users_differ(self) -> bool:
+        """Whether each user needs a row. Without ids or features to read, one serves them all."""
+        tower = self.model.profile_tower
+        has_own = tower is not None and ("user" in tower.input or len(self.data.users.fields) > 0)
+        return has_own and not self.anonymous
 
     @property
     def similarity_table(self) -> Table:
@@ -163,7 +170,8 @@ class Scorer:
             "history": history["item"],
             "timed": tf.cast(tf.expand_dims(at, 1) > histories.EARLIEST, tf.float32),
         }
-        inputs |= {name: table.rows(request.user) for name, table in self.users.items()}
+        user_rows = request.user if self._users_differ else tf.zeros_like(request.user)
+        inputs |= {name: table.rows(user_rows) for name, table in self.users.items()}
         inputs |= request.user_rows or {}
         for name in {key.partition("/")[0] for key in self.states}:
             rows = self.states[f"{name}/rows"].rows(request.user)
