@@ -100,11 +100,11 @@ class Scorer:
 
     def refresh_tables(self) -> None:
         for tables, arrays in (
-            (self.items, self._item_arrays().items()),
-            (self.users, self._user_arrays().items()),
-            (self.states, self._state_arrays().items()),
+            (self.items, self._item_arrays()),
+            (self.users, self._user_arrays()),
+            (self.states, self._state_arrays()),
         ):
-            for name, values in arrays:
+            for name, values in arrays.items():
                 tables[name].assign(values)
 
     def _item_arrays(self) -> dict[str, np.ndarray]:

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfrec.data.dataset import Dataset
 from tfrec.data.encoded import EncodedData
 from tfrec.data.features import Text, Vector
-from tfrec.data.mapped import chunks, stored
+from tfrec.data.mapped import chunks, joined
 from tfrec.layers import StackedDenoisingAutoencoder
 from tfrec.models.arguments import EVERY_KIND, Range, Source, require
 from tfrec.models.base import Recommender
@@ -179,15 +179,13 @@ class CDL(Recommender):
         # It is the product of the two penalties that says which factors are kept.
         suited = default_penalty(self.data.likes) ** 2 / self.factors.item_penalty
         self.factors.user_penalty = self.network.form.user_penalty or max(LEAST_PENALTY, suited)
-        return self.factors.sweep(self.data.likes, stored(self.codes()))
+        return self.factors.sweep(self.data.likes, self.codes())
 
     def codes(self) -> np.ndarray:
         """The autoencoder's code for every item index."""
         texts = self.network.texts(self.data)
-        codes = np.empty(self.factors.vectors.table.shape, np.float32)
-        for rows in chunks(len(codes), CODE_COST):
-            codes[rows] = self.autoencoder.encode(as_inputs({"words": texts[rows]})["words"])
-        return codes
+        parts = (as_inputs({"words": texts[rows]}) for rows in chunks(texts.shape[0], CODE_COST))
+        return joined({"code": self.autoencoder.encode(x["words"]).numpy()} for x in parts)["code"]
 
     def after_extend(self, old: "CDL") -> None:
         """An item's vector is linear in its code, so new and changed texts need no solver."""

@@ -48,8 +48,9 @@ def merged(
 
 def stored_history(data: EncodedData, kept: int) -> tuple[Events, dict[str, np.ndarray]]:
     """Each user's latest entries of each kind."""
-    by_kind = streams(data.events, n_users := len(data.users))
-    counts, users = {kind: np.diff(x.offsets) for kind, x in by_kind.items()}, np.arange(n_users)
+    n_users = len(data.users)
+    by_kind, users = streams(data.events, n_users), np.arange(n_users)
+    counts = {kind: np.diff(stream.offsets) for kind, stream in by_kind.items()}
 
     def latest(part: slice) -> dict[str, np.ndarray]:
         spans = {kind: (np.maximum(x[part] - kept, 0), x[part]) for kind, x in counts.items()}
